@@ -1,0 +1,1 @@
+"""Values only: definitions, events, errors, state and drafts. No I/O."""

@@ -1,0 +1,436 @@
+"""The log's vocabulary: one payload type for each event name.
+
+A `call` is "ROUND.SLOT" for an agent, step or child, and "ROUND.SLOT.TURN.N" for a tool. What a child passes up
+to its parent is "PARENT_CALL/CHILD_CALL". An `item` is an index into the round's items. A `shape` says which
+declared types a JSON value stands for. User data is held in JSON form.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, ClassVar, Generic, Literal
+
+import msgspec
+from msgspec import UNSET, UnsetType
+from typing_extensions import TypeVar
+
+from open_scaffold.domain.messages import Image, Prompt, Text, ToolCall
+from open_scaffold.domain.questions import InputRequest, QuestionType
+from open_scaffold.domain.usage import Budget, Usage
+
+PAYLOADS: dict[str, type[Payload]] = {}
+
+
+class Payload(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    event_name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "event_name" in vars(cls):
+            PAYLOADS[cls.event_name] = cls
+
+
+P = TypeVar("P", default=Any, covariant=True)
+
+
+class Event(msgspec.Struct, Generic[P], frozen=True, rename="camel"):
+    """One entry of a session's log. `caused_by` is the id of the event that led to it."""
+
+    id: str
+    session_id: str
+    position: int
+    name: str
+    payload: P
+    timestamp: datetime
+    caused_by: str | None = None
+
+
+def payload_type(name: str) -> type[Payload]:
+    """A name that the runtime does not use is one of the user's own, from `context().emit`."""
+    return PAYLOADS.get(name, Emitted)
+
+
+_raw_event = msgspec.json.Decoder(Event[msgspec.Raw])
+
+
+def decode_event(data: bytes | str) -> Event:
+    """Read an event from its JSON on the wire or in an export. Raises `msgspec.DecodeError`."""
+    event = _raw_event.decode(data)
+    return msgspec.structs.replace(event, payload=msgspec.json.decode(event.payload, type=payload_type(event.name)))
+
+
+class WorkflowStarted(Payload, frozen=True):
+    event_name = "workflow:started"
+    workflow: str
+    input: Any = None
+    shape: Any = None
+    metadata: dict[str, Any] = {}
+    parent: str | None = None
+
+
+class WorkflowConfigured(Payload, frozen=True):
+    """What the code brings to a session: logged when it first runs, and again when a deploy or `budget=` changes it."""
+
+    event_name = "workflow:configured"
+    version: int
+    phase: str
+    budget: Budget | None = None
+    fields: list[str] = []
+    """The keys of a dict's initial state, which tell a new key from one that the session deleted."""
+
+
+class WorkflowCompleted(Payload, frozen=True):
+    event_name = "workflow:completed"
+
+
+class WorkflowFailed(Payload, frozen=True):
+    event_name = "workflow:failed"
+    error: dict[str, Any]
+    unfinished: list[str] = []
+    """The failed calls that a resume runs again."""
+
+
+class WorkflowPaused(Payload, frozen=True):
+    event_name = "workflow:paused"
+
+
+class WorkflowResumed(Payload, frozen=True):
+    event_name = "workflow:resumed"
+
+
+class WorkflowAborted(Payload, frozen=True):
+    event_name = "workflow:aborted"
+    reason: str = ""
+    unfinished: list[str] = []
+    """The calls that were cut short; their streamed text is no whole reply."""
+
+
+class WorkflowForked(Payload, frozen=True):
+    """The first event that a fork has to itself. It leaves the session paused."""
+
+    event_name = "workflow:forked"
+    source: str
+    parent: str | None = None
+    children: dict[str, str] = {}
+    """For each call with an unfinished child, this session's own fork of it."""
+
+
+class PhaseEntered(Payload, frozen=True):
+    event_name = "phase:entered"
+    phase: str
+    previous: str | None = None
+
+
+class PhaseRepeated(Payload, frozen=True):
+    """`until` was false, and the next round begins."""
+
+    event_name = "phase:repeated"
+    phase: str
+
+
+class PhaseExited(Payload, frozen=True):
+    event_name = "phase:exited"
+    phase: str
+    next: str
+
+
+class FanoutStarted(Payload, frozen=True):
+    event_name = "fanout:started"
+    items: list[Any]
+    shape: Any = None
+    width: int = 1
+    """How many works each item goes through; slot = item * width + the work's index."""
+
+
+class TimerStarted(Payload, frozen=True):
+    event_name = "timer:started"
+    wake_at: datetime
+    repeat: bool = False
+
+
+class TimerFired(Payload, frozen=True):
+    event_name = "timer:fired"
+
+
+class StateUpdated(Payload, frozen=True):
+    """Holds a whole `state`, or `patches` to the one before."""
+
+    event_name = "state:updated"
+    state: Any = UNSET
+    patches: list[dict[str, Any]] | UnsetType = UNSET
+    source: Literal["start", "work", "answer", "signal", "error", "fork", "deploy"] = "work"
+    call: str | None = None
+    next: str | None = None
+    """The phase that `on_error` chose. It is here because the patches and the choice come from one call."""
+    version: int | None = None
+    """The version that `migrate` brought the state to."""
+
+
+class SignalReceived(Payload, frozen=True):
+    event_name = "signal:received"
+    value: Any = None
+
+
+class InputRequested(Payload, frozen=True):
+    event_name = "input:requested"
+    id: str
+    type: QuestionType
+    prompt: str
+    options: list[Any] | None = None
+    schema: dict[str, Any] | None = None
+    data: Any = None
+    deadline: datetime | None = None
+    default: Any = None
+    shape: Any = None
+    call: str | None = None
+    """The tool or child that asks; None for the phase's own question."""
+    child_position: int | None = None
+
+    @property
+    def request(self) -> InputRequest:
+        return InputRequest(self.id, self.type, self.prompt, self.options, self.schema, self.data, self.deadline)
+
+
+class InputResponse(Payload, frozen=True):
+    event_name = "input:response"
+    id: str
+    answer: Any
+    by: str | None = None
+    timed_out: bool = False
+
+
+class StepStarted(Payload, frozen=True):
+    event_name = "step:started"
+    call: str
+    step: str
+    item: int | None = None
+    attempt: int = 1
+
+
+class StepCompleted(Payload, frozen=True):
+    event_name = "step:completed"
+    call: str
+    step: str
+    output: Any
+    shape: Any = None
+    item: int | None = None
+    duration_ms: int = 0
+
+
+class StepRetried(Payload, frozen=True):
+    event_name = "step:retried"
+    call: str
+    step: str
+    error: dict[str, Any]
+    attempt: int
+    wake_at: datetime
+    item: int | None = None
+
+
+class StepFailed(Payload, frozen=True):
+    event_name = "step:failed"
+    call: str
+    step: str
+    error: dict[str, Any]
+    attempt: int
+    item: int | None = None
+
+
+class AgentStarted(Payload, frozen=True):
+    """The first turn begins. It holds the `prompt`, or `edits` to this agent's last one, or neither on a retry."""
+
+    event_name = "agent:started"
+    call: str
+    agent: str
+    model: str
+    prompt: Prompt | None = None
+    edits: list[str | tuple[int, int]] | None = None
+    item: int | None = None
+    attempt: int = 1
+
+
+class AgentContinued(Payload, frozen=True):
+    """A later turn begins."""
+
+    event_name = "agent:continued"
+    call: str
+    agent: str
+    model: str
+    turn: int
+    item: int | None = None
+    attempt: int = 1
+
+
+class Approval(msgspec.Struct, frozen=True):
+    """Which of a reply's tool calls needs a person's approval, and the schema of its arguments."""
+
+    index: int
+    schema: dict[str, Any]
+
+
+class AgentReplied(Payload, frozen=True):
+    """A turn that is not the last: the model asked for tools, or its output is sent back with `feedback`."""
+
+    event_name = "agent:replied"
+    call: str
+    agent: str
+    text: str = ""
+    tool_calls: list[ToolCall] = []
+    approvals: list[Approval] = []
+    feedback: str | None = None
+    provider_data: dict[str, Any] | None = None
+    usage: Usage | None = None
+    recording: str | None = None
+    item: int | None = None
+    duration_ms: int = 0
+
+
+class AgentCompleted(Payload, frozen=True):
+    """The last turn. `usage` is this turn's alone; `text` is there when it differs from `output`."""
+
+    event_name = "agent:completed"
+    call: str
+    agent: str
+    output: Any
+    text: str | None = None
+    provider_data: dict[str, Any] | None = None
+    usage: Usage | None = None
+    recording: str | None = None
+    turns: int = 1
+    item: int | None = None
+    duration_ms: int = 0
+
+
+class AgentRetried(Payload, frozen=True):
+    event_name = "agent:retried"
+    call: str
+    agent: str
+    error: dict[str, Any]
+    attempt: int
+    wake_at: datetime
+    usage: Usage | None = None
+    item: int | None = None
+
+
+class AgentFailed(Payload, frozen=True):
+    event_name = "agent:failed"
+    call: str
+    agent: str
+    error: dict[str, Any]
+    attempt: int
+    usage: Usage | None = None
+    item: int | None = None
+
+
+class Delta(Payload, frozen=True):
+    """Streamed text. When a call's `turn` comes again with a higher `attempt`, its earlier text is void."""
+
+    call: str
+    agent: str
+    delta: str
+    item: int | None = None
+    turn: int = 1
+    attempt: int = 1
+    child_position: int | None = None
+
+
+class TextDelta(Delta, frozen=True):
+    event_name = "text:delta"
+
+
+class ThinkingDelta(Delta, frozen=True):
+    event_name = "thinking:delta"
+
+
+class ToolCalled(Payload, frozen=True):
+    """`external` marks a tool that the provider runs by itself: it is shown, but is no durable unit."""
+
+    event_name = "tool:called"
+    call: str
+    tool: str
+    arguments: dict[str, Any] | str
+    attempt: int = 1
+    external: bool = False
+
+
+class ToolResult(Payload, frozen=True):
+    """`content` is what the model is told."""
+
+    event_name = "tool:result"
+    call: str
+    tool: str
+    content: str | list[Text | Image]
+    is_error: bool = False
+    duration_ms: int = 0
+    external: bool = False
+
+
+class ToolRetried(Payload, frozen=True):
+    event_name = "tool:retried"
+    call: str
+    tool: str
+    error: dict[str, Any]
+    attempt: int
+    wake_at: datetime
+
+
+class ChildStarted(Payload, frozen=True):
+    event_name = "child:started"
+    call: str
+    workflow: str
+    session_id: str
+    input: Any = None
+    shape: Any = None
+    item: int | None = None
+
+
+class ChildResumed(Payload, frozen=True):
+    event_name = "child:resumed"
+    call: str
+
+
+class ChildProgressed(Payload, frozen=True):
+    """The child's log has reached `child_position`, using `usage` more. A fork here forks the child there."""
+
+    event_name = "child:progressed"
+    call: str
+    child_position: int
+    usage: Usage | None = None
+
+
+class ChildWaiting(Payload, frozen=True):
+    event_name = "child:waiting"
+    call: str
+    pending: list[str] = []
+    wake_at: datetime | None = None
+
+
+class ChildCompleted(Payload, frozen=True):
+    event_name = "child:completed"
+    call: str
+    workflow: str
+    state: Any
+    item: int | None = None
+
+
+class ChildFailed(Payload, frozen=True):
+    event_name = "child:failed"
+    call: str
+    workflow: str
+    error: dict[str, Any]
+    item: int | None = None
+
+
+class Progress(Payload, frozen=True):
+    event_name = "progress:updated"
+    call: str
+    fraction: float
+    message: str = ""
+    child_position: int | None = None
+
+
+class Emitted(Payload, frozen=True):
+    """An event of the user's own. Its name is the one given to `context().emit`."""
+
+    call: str
+    data: Any = None
+    child_position: int | None = None

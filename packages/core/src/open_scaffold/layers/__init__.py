@@ -1,0 +1,1 @@
+"""Stores, buses and recorders, and `open_runtime`, which wires them."""

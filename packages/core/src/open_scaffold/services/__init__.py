@@ -1,0 +1,1 @@
+"""The Protocols that the engine runs against."""

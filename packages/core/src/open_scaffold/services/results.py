@@ -1,0 +1,16 @@
+"""The edge between services, which return failures, and the engine, which raises them."""
+
+from typing import TypeVar
+
+from returns.result import Result, Success
+
+from open_scaffold.domain.errors import ScaffoldError
+
+T = TypeVar("T")
+
+
+def unwrap(result: Result[T, ScaffoldError]) -> T:
+    """The value, or the typed error itself raised (`Result.unwrap` would wrap it)."""
+    if isinstance(result, Success):
+        return result.unwrap()  # type: ignore[no-any-return]
+    raise result.failure()

@@ -1,0 +1,18 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def own_default_database(tmp_path, monkeypatch):
+    """No test may touch ./scaffold.db."""
+    monkeypatch.setenv("SCAFFOLD_DATABASE", str(tmp_path / "default.db"))
