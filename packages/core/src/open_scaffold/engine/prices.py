@@ -1,0 +1,105 @@
+"""What tokens cost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+import anyio.to_thread
+import attrs
+import msgspec
+
+from open_scaffold.domain.errors import ConfigError
+from open_scaffold.domain.usage import Usage
+
+Tariff = Callable[[Usage], float]
+
+_LISTED_AS = {"glm": "zai"}
+_NEVER_LISTED = frozenset({"ollama", "claude-code"})
+
+
+def _amount(_: object, field: attrs.Attribute[Any], value: object) -> None:
+    if value is None and field.default is None:
+        return
+    if not (isinstance(value, int | float) and 0 <= value < float("inf")):
+        raise ConfigError(f"Price: {field.name} must be 0 or more US dollars per million tokens, not {value!r}.")
+
+
+@attrs.frozen(kw_only=True)
+class Price:
+    """US dollars per million tokens. Cached tokens cost the same as other input unless they have a price here."""
+
+    input: float = attrs.field(validator=_amount)
+    output: float = attrs.field(validator=_amount)
+    cache_read: float | None = attrs.field(default=None, validator=_amount)
+    cache_write: float | None = attrs.field(default=None, validator=_amount)
+
+    def cost(self, usage: Usage) -> float:
+        fresh = max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens)
+        return (
+            fresh * self.input
+            + usage.output_tokens * self.output
+            + usage.cache_read_tokens * (self.input if self.cache_read is None else self.cache_read)
+            + usage.cache_write_tokens * (self.input if self.cache_write is None else self.cache_write)
+        ) / 1_000_000
+
+
+class PriceList:
+    """The user's own prices, and behind them the ones bundled with genai-prices."""
+
+    def __init__(self, prices: Mapping[str, Price]) -> None:
+        for name, price in prices.items():
+            if not isinstance(price, Price):
+                raise ConfigError(f"prices[{name!r}] must be a Price, such as Price(input=1, output=5), not {price!r}.")
+        self._own = dict(prices)
+        self._listed: dict[str, Tariff | None] = {}
+
+    async def tariff(self, model: str, *, listed: bool = True) -> Tariff | None:
+        prefix = model.partition(":")[0]
+        if price := self._own.get(model) or self._own.get(prefix):
+            return price.cost
+        if not listed or prefix in _NEVER_LISTED:
+            return None
+        if model not in self._listed:
+            # The first look-up loads the whole list, which takes about a second.
+            self._listed[model] = await anyio.to_thread.run_sync(_listed_tariff, model)
+        return self._listed[model]
+
+    async def priced(self, model: str, usage: Usage, *, listed: bool = True) -> Usage:
+        """A cost that the provider reported stands."""
+        if usage.usd is None and usage.tokens and (tariff := await self.tariff(model, listed=listed)):
+            return msgspec.structs.replace(usage, usd=tariff(usage))
+        return usage
+
+
+def unpriced(model: str, usage: Usage | None = None) -> ConfigError:
+    return ConfigError(
+        f"The budget is in dollars, but no price is known for {model!r}. Give one with "
+        f"open_runtime(prices={{{model!r}: Price(input=..., output=...)}}), or use Budget(tokens=...).",
+        code="UNPRICED_MODEL",
+        details={"usage": msgspec.to_builtins(usage)} if usage else None,
+    )
+
+
+@cache
+def _listed_tariff(model: str) -> Tariff | None:
+    import genai_prices
+
+    prefix, _, name = model.partition(":")
+
+    @lru_cache(maxsize=64)
+    def cost(usage: Usage) -> float:
+        tokens = genai_prices.Usage(
+            input_tokens=max(usage.input_tokens, usage.cache_read_tokens + usage.cache_write_tokens),
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+        )
+        return float(genai_prices.calc_price(tokens, name, provider_id=_LISTED_AS.get(prefix, prefix)).total_price)
+
+    try:
+        cost(Usage())
+    except LookupError:
+        return None
+    return cost
