@@ -1,0 +1,99 @@
+"""The statements that find sessions and events."""
+
+from __future__ import annotations
+
+from open_scaffold.layers import stored_form
+from open_scaffold.layers.sql.driver import Database, Statement
+from open_scaffold.layers.sql.schema import HAS_LETTERS, QUEUED, TIMED
+from open_scaffold.services.store import SessionQuery
+
+
+def session(session_id: str, columns: str) -> Statement:
+    return Statement(f"SELECT {columns} FROM sessions WHERE id = ?", (session_id,))
+
+
+def parts(session_id: str) -> Statement:
+    """The log, start and stop of each stretch of a session's events, in order. The last is its own."""
+    return Statement(
+        "SELECT source, start, stop FROM shares WHERE log = (SELECT log FROM sessions WHERE id = ?)"
+        " UNION ALL SELECT log, shared, length FROM sessions WHERE id = ? ORDER BY 2",
+        (session_id, session_id),
+    )
+
+
+def chunks(log: int, start: int, stop: int, limit: int) -> Statement:
+    return Statement(
+        "SELECT start, size, data FROM chunks WHERE log = ? AND start < ?"
+        " AND start >= (SELECT MAX(start) FROM chunks WHERE log = ? AND start <= ?) ORDER BY start LIMIT ?",
+        (log, stop, log, start, limit),
+    )
+
+
+def letter_count(session_id: str, key: str) -> Statement:
+    sql = "SELECT COUNT(*) FROM letters JOIN sessions USING (log) WHERE id = ? AND key = ?"
+    return Statement(sql, (session_id, key))
+
+
+def untaken_letters(session_id: str) -> Statement:
+    sql = "SELECT letter FROM letters JOIN sessions USING (log) WHERE id = ? AND number > taken ORDER BY number"
+    return Statement(sql, (session_id,))
+
+
+def page(database: Database, query: SessionQuery, before: tuple[int, int] | None, limit: int) -> list[Statement]:
+    """Rows of (created_at, log, info, leased). Each status has its own statement, which one index gives in order."""
+    source, ordered = "sessions", "sessions"
+    filters: list[tuple[str, tuple[object, ...]]] = []
+    if labels := sorted(stored_form.labels(query.metadata)):
+        source, ordered = "labels CROSS JOIN sessions", "labels"
+        filters.append(("labels.label = ? AND sessions.log = labels.log", (labels[0],)))
+    for label in labels[1:]:
+        filters.append(("EXISTS (SELECT 1 FROM labels other WHERE other.log = sessions.log AND label = ?)", (label,)))
+    if query.workflow is not None:
+        filters.append(("workflow = ?", (query.workflow,)))
+    if query.parent is not None:
+        filters.append(("parent = ?", (query.parent,)))
+    if query.id_prefix:
+        filters.append(("id >= ? AND id < ?", (query.id_prefix, query.id_prefix + "\U0010ffff")))
+    if before is not None:
+        filters.append((f"({ordered}.created_at, {ordered}.log) < (?, ?)", before))
+
+    def select(condition: str, *values: object) -> Statement:
+        return Statement(
+            f"SELECT {ordered}.created_at, {ordered}.log, info, {database.leased} FROM {source}"
+            f" WHERE {' AND '.join([condition, *(sql for sql, _ in filters)])}"
+            f" ORDER BY {ordered}.created_at DESC, {ordered}.log DESC LIMIT ?",
+            (*values, *(value for _, given in filters for value in given), limit),
+        )
+
+    running = {"running": database.leased, "interrupted": f"NOT {database.leased}"}
+    return [
+        select(f"status = 'running' AND {running[status]}") if status in running else select("status = ?", status)
+        for status in set(query.statuses)
+    ] or [select("TRUE")]
+
+
+def ready(database: Database, workflow: str, now: int, limit: int) -> list[Statement]:
+    """Rows of (ready since, log, info), from one statement for each reason to run."""
+
+    def select(since: str, condition: str, *values: object) -> Statement:
+        return Statement(
+            f"SELECT {since}, log, info FROM sessions WHERE {condition} AND NOT {database.leased}"
+            f" ORDER BY {since}, log LIMIT ?",
+            (*values, limit),
+        )
+
+    return [
+        select("updated_at", f"workflow = ? AND {QUEUED}", workflow),
+        select("updated_at", f"workflow = ? AND {HAS_LETTERS}", workflow),
+        select("wake_at", f"workflow = ? AND {TIMED} AND wake_at <= ?", workflow, now),
+        # `|| ''` keeps the planner off the index of all the workflow's sessions: far fewer are running.
+        select("updated_at", "workflow || '' = ? AND status = 'running' AND parent IS NULL", workflow),
+    ]
+
+
+def next_timer(database: Database, workflow: str, now: int) -> Statement:
+    return Statement(
+        f"SELECT wake_at FROM sessions WHERE workflow = ? AND {TIMED} AND wake_at > ? AND NOT {database.leased}"
+        " ORDER BY wake_at LIMIT 1",
+        (workflow, now),
+    )

@@ -1,0 +1,84 @@
+"""Recordings in an SQL database."""
+
+from __future__ import annotations
+
+import builtins
+
+import msgspec
+
+from open_scaffold.domain.messages import ModelRequest
+from open_scaffold.domain.transcripts import prompt_excerpt
+from open_scaffold.layers import stored_form
+from open_scaffold.layers.sql.driver import Batch, Database, Statement
+from open_scaffold.layers.sql.packing import pack, unpack
+from open_scaffold.layers.store_rules import as_result
+from open_scaffold.services.recorder import RecordedPrompt, Recording
+
+EXCERPT_LENGTH = 600
+
+
+class StoredRecording(msgspec.Struct, frozen=True):
+    """The JSON in `recordings.data`. Prompt and reply often share words, so they are compressed together."""
+
+    model: str
+    prompt: str
+    recording: Recording
+
+
+class ProviderRecorderLive:
+    """The latest take of a key is the one that was saved to last."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @as_result
+    async def save(self, request: ModelRequest, recording: Recording) -> None:
+        json = stored_form.encode(StoredRecording(request.model, prompt_excerpt(request, EXCERPT_LENGTH), recording))
+        identity = (recording.key, recording.take, ".".join(map(str, recording.order)))
+        forget = Statement("DELETE FROM recordings WHERE key = ? AND take = ? AND place = ?", identity)
+        add = Statement(
+            "INSERT INTO recordings (key, take, place, agent, size, data) VALUES (?, ?, ?, ?, ?, ?)",
+            (*identity, request.agent, len(json), await pack(json)),
+        )
+        self._database.write_later(Batch([forget, add]))
+
+    @as_result
+    async def load(self, key: str) -> builtins.list[Recording]:
+        await self._database.flush()
+        [rows] = await self._database.read(
+            Statement(
+                "SELECT size, data FROM recordings WHERE key = ? AND take ="
+                " (SELECT take FROM recordings WHERE number = (SELECT MAX(number) FROM recordings WHERE key = ?))",
+                (key, key),
+            )
+        )
+        recordings = [(await _decode(data, size)).recording for size, data in rows]
+        return sorted(recordings, key=lambda recording: recording.order)
+
+    @as_result
+    async def list(self, agent: str | None = None, limit: int = 200) -> builtins.list[RecordedPrompt]:
+        await self._database.flush()
+        of_agent, values = ("", ()) if agent is None else ("agent = ? AND", (agent,))
+        [rows] = await self._database.read(
+            Statement(
+                f"SELECT key, agent, size, data FROM recordings WHERE {of_agent} NOT EXISTS"
+                " (SELECT 1 FROM recordings later WHERE later.key = recordings.key"
+                " AND later.number > recordings.number) ORDER BY number DESC LIMIT ?",
+                (*values, limit),
+            )
+        )
+        prompts = []
+        for key, name, size, data in rows:
+            stored = await _decode(data, size)
+            prompts.append(RecordedPrompt(key, name, stored.model, stored.prompt))
+        return prompts
+
+    @as_result
+    async def delete(self, key: str | None = None) -> int:
+        of_key, values = ("", ()) if key is None else ("WHERE key = ?", (key,))
+        rows = await self._database.write(Batch([Statement(f"DELETE FROM recordings {of_key} RETURNING key", values)]))
+        return len(set(rows or ()))
+
+
+async def _decode(data: bytes, size: int) -> StoredRecording:
+    return stored_form.decode(await unpack(data, size), StoredRecording)

@@ -1,0 +1,1 @@
+"""The driver for local files, on the standard library's sqlite3."""

@@ -1,0 +1,86 @@
+"""Noticing what other processes write. SQLite tells nobody, so a thread looks."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Callable
+
+from open_scaffold.domain.errors import ScaffoldError
+from open_scaffold.layers.sql.driver import Rows, Statement
+from open_scaffold.layers.sql.sqlite.connection import Connection
+from open_scaffold.layers.sql.sqlite.loop import Loop
+from open_scaffold.layers.sql.sqlite.owners import Owners
+
+LATEST_CHANGE = Statement("SELECT COALESCE(MAX(number), 0) FROM changes")
+
+_SECONDS_BETWEEN_LOOKS = 0.015
+_LOOKS_BETWEEN_ROLL_CALLS = 10
+_IDS_PER_REPORT = 500
+
+
+class Watcher:
+    """Reports, on the loop, the sessions changed after change number `seen`, and those whose owner dies."""
+
+    def __init__(
+        self, connection: Connection, owners: Owners, seen: int, loop: Loop, report: Callable[[list[str]], None]
+    ) -> None:
+        self._connection, self._owners, self._seen, self._loop, self._report = connection, owners, seen, loop, report
+        self._dead: set[str] = set()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="scaffold-watcher", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Blocks until the thread has ended."""
+        self._stopped.set()
+        self._connection.lock_timeout = 0
+        self._thread.join()
+
+    def _watch(self) -> None:
+        with contextlib.closing(self._connection):
+            for look in itertools.count():
+                # What a failed look misses, the next one finds.
+                with contextlib.suppress(ScaffoldError):
+                    self._tell(self._written())
+                    if look % _LOOKS_BETWEEN_ROLL_CALLS == 0:
+                        self._tell(self._orphaned())
+                if self._stopped.wait(_SECONDS_BETWEEN_LOOKS):
+                    return
+
+    def _written(self) -> Rows:
+        [[(latest,)]] = self._read(LATEST_CHANGE)
+        if latest == self._seen:
+            return []
+        [(oldest,)], changed = self._read(
+            Statement("SELECT COALESCE(MIN(number), 0) FROM changes"),
+            Statement(
+                "SELECT DISTINCT session_id FROM changes WHERE number > ? AND number <= ? AND owner <> ?",
+                (self._seen, latest, self._owners.me),
+            ),
+        )
+        if oldest > self._seen + 1:  # we fell so far behind that any session may have changed
+            changed += self._read(Statement("SELECT id FROM sessions"))[0]
+        self._seen = latest
+        return changed
+
+    def _orphaned(self) -> Rows:
+        [owners] = self._read(Statement("SELECT DISTINCT owner FROM sessions WHERE owner IS NOT NULL"))
+        dead = {owner for (owner,) in owners if owner in self._dead or not self._owners.is_alive(owner)}
+        sql = "SELECT id FROM sessions WHERE owner = ?"
+        found = self._read(*(Statement(sql, (owner,)) for owner in dead - self._dead))
+        self._dead = dead
+        return list(itertools.chain(*found))
+
+    def _read(self, *statements: Statement) -> list[Rows]:
+        found = self._connection.read(statements)
+        if isinstance(found, ScaffoldError):
+            raise found
+        return found
+
+    def _tell(self, rows: Rows) -> None:
+        for start in range(0, len(rows), _IDS_PER_REPORT):
+            session_ids = [session_id for (session_id,) in rows[start : start + _IDS_PER_REPORT]]
+            self._loop.from_thread(functools.partial(self._report, session_ids))

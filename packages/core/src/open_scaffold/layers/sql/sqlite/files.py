@@ -1,0 +1,131 @@
+"""Opening a database file: is it ours, and can it be used?"""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from pathlib import Path
+
+from open_scaffold.domain.errors import ConfigError, FormatError, ScaffoldError, StoreError, caused, describe
+from open_scaffold.layers import stored_form
+from open_scaffold.layers.sql import schema
+
+APPLICATION_ID = int.from_bytes(b"OScf")
+
+_SMALLEST_DATABASE = 512
+_OLDEST_SQLITE = (3, 35)
+
+_SCHEMA = [
+    *schema.tables(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB"),
+    "CREATE TABLE changes (number INTEGER PRIMARY KEY, owner TEXT NOT NULL, session_id TEXT NOT NULL)",
+    """CREATE VIEW events AS
+    SELECT part.id AS session_id,
+        chunks.start + entry.key AS position,
+        json_extract(entry.value, '$[0]') AS id,
+        json_extract(entry.value, '$[1]') AS name,
+        json_extract(entry.value, '$[2]') AS timestamp,
+        json_extract(entry.value, '$[3]') AS caused_by,
+        json_extract(entry.value, '$[4]') AS payload
+    FROM (SELECT id, log AS source, length AS stop FROM sessions
+        UNION ALL SELECT id, source, stop FROM sessions JOIN shares USING (log)) AS part
+    JOIN chunks ON chunks.log = part.source AND chunks.start < part.stop
+    JOIN json_each(CAST(sqlar_uncompress(chunks.data, chunks.size) AS TEXT)) AS entry
+    WHERE chunks.start + entry.key < part.stop""",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {schema.FORMAT_VERSION}",
+]
+
+
+def check_place(path: Path) -> None:
+    """Refuse a path where no database can be written, before SQLite touches it."""
+    if path.is_dir():
+        raise ConfigError(f"The database path {path} is a folder. Name a file, such as {path / 'scaffold.db'}.")
+    if not path.parent.is_dir():
+        raise ConfigError(f"The folder of the database {path} does not exist. Create it, or choose another path.")
+    for place in (path, path.parent):
+        # The mode is looked at too, as `access` lets root write anything.
+        if place.exists() and not (os.access(place, os.W_OK) and place.stat().st_mode & 0o222):
+            raise ConfigError(f"The database cannot be written: {place} is read-only. Allow writing, or use a copy.")
+    # SQLite would take a file of one byte for an empty one, and overwrite it.
+    if path.exists() and (not path.is_file() or 0 < path.stat().st_size < _SMALLEST_DATABASE):
+        raise not_a_database(path)
+
+
+def connect(path: Path | None, timeout: float, *, create: bool = False) -> sqlite3.Connection:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise ConfigError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with SQLite 3.35 or later.")
+    address = ":memory:" if path is None else f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
+    return sqlite3.connect(address, timeout, isolation_level=None, check_same_thread=False, uri=True)
+
+
+def flush_every_commit(connection: sqlite3.Connection) -> None:
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")  # macOS otherwise leaves a commit in the drive's cache
+
+
+def has_schema(connection: sqlite3.Connection, path: Path | None) -> bool:
+    """False for an empty database. Raises for one that is not ours, or too new."""
+    application_id, version, objects = connection.execute(
+        "SELECT application_id, user_version, (SELECT COUNT(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if not (application_id or version or objects):
+        return False
+    if application_id != APPLICATION_ID:
+        raise ConfigError(f"{path} is another program's SQLite database. Choose a path of its own for Open Scaffold.")
+    if version > schema.FORMAT_VERSION:
+        raise FormatError(
+            f"The database {path} has format version {version}, and this release reads up to "
+            f"{schema.FORMAT_VERSION}. Upgrade open-scaffold."
+        )
+    return True
+
+
+def prepare(connection: sqlite3.Connection, path: Path | None) -> None:
+    """Make a connection ready for writing, creating the tables of an empty database. It can be tried again."""
+    created = has_schema(connection, path)
+    flush_every_commit(connection)
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA journal_size_limit = 16777216")
+    if not created:
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if not has_schema(connection, path):
+                for statement in _SCHEMA:
+                    connection.execute(statement)
+
+
+def is_locked(error: BaseException) -> bool:
+    return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+
+
+def not_a_database(path: Path | None) -> ConfigError:
+    return ConfigError(f"{path} is not an SQLite database. Choose another path, or move that file away.")
+
+
+def explain(error: Exception, path: Path | None) -> ScaffoldError:
+    """The typed error for what sqlite3 or the file system raised."""
+    if isinstance(error, ScaffoldError):
+        return error
+    name, code = path or ":memory:", _code(error)
+    typed: ScaffoldError
+    if is_locked(error):
+        typed = StoreError(
+            f"The database {name} stayed locked. Close the program that holds it, or raise lock_timeout.",
+            code="STORE_LOCKED",
+        )
+    elif code == sqlite3.SQLITE_FULL:
+        typed = StoreError(f"The disk of the database {name} is full. Free some space, then resume.", code="STORE_FULL")
+    elif code == sqlite3.SQLITE_CORRUPT:
+        typed = stored_form.damaged(f"SQLite cannot read {name}")
+    elif code == sqlite3.SQLITE_NOTADB:
+        typed = not_a_database(path)
+    elif code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY) or isinstance(error, OSError):
+        typed = StoreError(f"The database {name} failed: {error}. Check its disk, free space and permissions.")
+    else:
+        typed = StoreError(f"The database {name} turned a request down: {describe(error)}.", retryable=False)
+    return caused(typed, error)
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

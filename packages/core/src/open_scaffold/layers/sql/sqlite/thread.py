@@ -1,0 +1,116 @@
+"""A thread that serves the event loop's requests in groups."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import anyio
+import attrs
+
+from open_scaffold.layers.sql.sqlite.loop import Loop
+
+GROUP_SIZE = 256
+"""It also bounds how many tasks wake in one turn of the loop."""
+
+_LATE_AFTER = 0.005
+_PAUSE = 0.005
+
+
+@attrs.define(eq=False)
+class Job:
+    request: Any
+    outcome: Any = None
+    """What serving it gave, or the exception that it raised."""
+    done: anyio.Event = attrs.field(factory=anyio.Event)
+    afterwards: Callable[[Any], None] | None = None
+    """Called on the loop with the outcome."""
+
+    async def result(self) -> Any:
+        await self.done.wait()
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
+
+
+class GroupThread:
+    """Serves requests in order. Those made in one turn of the loop, or while it is busy, form one group.
+
+    `serve` gives an outcome for each request. `stalled` says that it is waiting for something outside this process.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        loop: Loop,
+        serve: Callable[[list[Any]], Sequence[Any]],
+        stalled: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._loop, self._serve, self._stalled = loop, serve, stalled
+        self._waiting: deque[Job] = deque()
+        self._group: list[Job] = []
+        self._handed_over: queue.SimpleQueue[list[Job] | None] = queue.SimpleQueue()
+        self._served: queue.SimpleQueue[Sequence[Any]] = queue.SimpleQueue()
+        self._timing = False
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+        self._thread.start()
+
+    def submit(self, request: object) -> Job:
+        if not self._waiting and not self._group:
+            self._loop.soon(self._hand_over)
+        job = Job(request)
+        self._waiting.append(job)
+        return job
+
+    def stop(self) -> None:
+        """End the thread once it has served its group. Nothing may be submitted afterwards."""
+        self._handed_over.put(None)
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def _hand_over(self) -> None:
+        if self._group or not self._waiting:
+            return
+        self._group = [self._waiting.popleft() for _ in range(min(len(self._waiting), GROUP_SIZE))]
+        self._handed_over.put(self._group)
+        if not self._timing:
+            self._time_group()
+
+    def _time_group(self) -> None:
+        self._timing = True
+        group = self._group
+        self._loop.later(_LATE_AFTER, lambda: self._give_way(group))
+
+    def _give_way(self, timed: list[Job]) -> None:
+        """A loop that never rests starves the thread of the GIL, so it pauses for a group that is late."""
+        self._timing = False
+        if self._group is timed and not self._stalled():
+            self._collect(_PAUSE)
+        if self._group:
+            self._time_group()
+
+    def _collect(self, patience: float = 0) -> None:
+        try:
+            outcomes = self._served.get(timeout=patience)
+        except queue.Empty:
+            return
+        group, self._group = self._group, []
+        if self._waiting:
+            self._loop.soon(self._hand_over)
+        for job, outcome in zip(group, outcomes, strict=True):
+            job.outcome = outcome
+            job.done.set()
+            if job.afterwards:
+                job.afterwards(outcome)
+
+    def _work(self) -> None:
+        while group := self._handed_over.get():
+            try:
+                self._served.put(self._serve([job.request for job in group]))
+            except Exception as error:
+                self._served.put([error] * len(group))
+            self._loop.from_thread(self._collect)

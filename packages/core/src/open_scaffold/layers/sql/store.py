@@ -1,0 +1,213 @@
+"""Sessions and their logs in an SQL database.
+
+A write never reads first. Its guards decide, and only a refused one is followed by a read, to say why.
+"""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import sys
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
+from typing import Any
+
+from anyio.lowlevel import checkpoint
+
+from open_scaffold.domain.errors import ScaffoldError, StoreError
+from open_scaffold.domain.events import Event
+from open_scaffold.domain.session import FINAL, Letter, SessionInfo
+from open_scaffold.layers import store_rules as rules
+from open_scaffold.layers import stored_form
+from open_scaffold.layers.sql import queries, writes
+from open_scaffold.layers.sql.driver import Batch, Database, Rows
+from open_scaffold.layers.sql.packing import unpack
+from open_scaffold.layers.store_rules import as_result
+from open_scaffold.services.store import Lease, NewSession, Ready, SessionQuery
+
+# Long work is done in pieces of these sizes, and the event loop runs between them.
+_CHUNKS_PER_READ = 1000
+_BYTES_PER_TURN = 1024 * 1024
+_SESSIONS_PER_TURN = 500
+
+
+class EventStoreLive:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @as_result
+    async def create(self, sessions: Sequence[NewSession]) -> None:
+        statements = []
+        for count, new in enumerate(sessions, 1):
+            statements += await writes.create(new, owner=None)
+            if count % _SESSIONS_PER_TURN == 0:
+                await checkpoint()
+        if statements and await self._database.write(Batch(statements, [new.info.id for new in sessions])) is None:
+            raise await self._why_not_created(sessions)
+
+    @as_result
+    async def begin(self, session: NewSession) -> Lease:
+        database, session_id = self._database, session.info.id
+        batch = Batch(await writes.create(session, database.owner), [session_id])
+        if rows := await database.write(batch, undo=writes.disown(database, session_id)):
+            return Lease(session_id, rows[0][0])
+        raise await self._why_not_created([session])
+
+    @as_result
+    async def acquire(self, session_id: str) -> Lease:
+        database = self._database
+        if rows := await database.write(writes.acquire(database, session_id), undo=writes.disown(database, session_id)):
+            return Lease(session_id, rows[0][0])
+        await self._columns(session_id, "log")
+        raise rules.busy(session_id)
+
+    @as_result
+    async def append(self, lease: Lease, events: Sequence[Event], info: SessionInfo, letters_taken: int = 0) -> bool:
+        database, session_id = self._database, lease.session_id
+        start = rules.first_position(events, info)
+        if start is not None:
+            batch = await writes.append(database, lease, events, info, letters_taken)
+            if rows := await database.write(batch):
+                return bool(rows[0][0])
+        owner, epoch, length, has_letters = await self._columns(session_id, "owner, epoch, length, posted > taken")
+        if (owner, epoch) != (database.owner, lease.epoch):
+            raise rules.fenced_out(session_id)
+        stored = [] if start is None else await self._read(session_id, start, info.length)
+        if events and [event.id for event in stored] == [event.id for event in events]:
+            return bool(has_letters)
+        raise rules.out_of_step(session_id, length)
+
+    @as_result
+    async def release(self, lease: Lease) -> bool:
+        batch = writes.release(self._database, lease)
+        try:
+            rows = await self._database.write(batch)
+        except StoreError:
+            self._database.write_later(batch)  # or the session would stay busy for as long as this process lives
+            raise
+        if rows is None:
+            [rows] = await self._database.read(queries.session(lease.session_id, "posted > taken"))
+        return bool(rows and rows[0][0])
+
+    @as_result
+    async def read(self, session_id: str, start: int = 0, stop: int | None = None) -> builtins.list[Event]:
+        return await self._read(session_id, start, sys.maxsize if stop is None else stop)
+
+    @as_result
+    async def get(self, session_id: str) -> SessionInfo:
+        json, leased = await self._columns(session_id, f"info, {self._database.leased}")
+        return stored_form.decode_info(json, leased=leased)
+
+    @as_result
+    async def list(self, query: SessionQuery) -> builtins.list[SessionInfo]:
+        before = None if query.before is None else await self._columns(query.before, "created_at, log")
+        wanted = sys.maxsize if query.limit is None else query.limit
+        sessions: builtins.list[SessionInfo] = []
+        while (limit := min(wanted - len(sessions), _SESSIONS_PER_TURN)) > 0:
+            found = await self._database.read(*queries.page(self._database, query, before, limit))
+            rows = sorted(itertools.chain(*found), reverse=True)[:limit]
+            sessions += [stored_form.decode_info(json, leased=leased) for _, _, json, leased in rows]
+            if len(rows) < limit:
+                break
+            before = rows[-1][:2]
+        return sessions
+
+    @as_result
+    async def ready(self, workflows: Collection[str], now: datetime, limit: int) -> Ready:
+        database, cutoff = self._database, stored_form.microseconds(now)
+        found = await database.read(
+            *(queries.next_timer(database, workflow, cutoff) for workflow in workflows),
+            *(statement for workflow in workflows for statement in queries.ready(database, workflow, cutoff, limit)),
+        )
+        timers = [wake_at for (wake_at,) in itertools.chain(*found[: len(workflows)])]
+        due = {log: json for _, log, json in sorted(itertools.chain(*found[len(workflows) :]))}
+        sessions = [stored_form.decode_info(json, leased=False) for json in itertools.islice(due.values(), limit)]
+        return Ready(sessions, stored_form.moment_at(min(timers)) if timers else None)
+
+    @as_result
+    async def post(self, session_id: str, letter: Letter) -> bool:
+        while await self._database.write(writes.post(session_id, letter)) is None:
+            session, [(posted_before,)] = await self._database.read(
+                queries.session(session_id, "status"), queries.letter_count(session_id, letter.key)
+            )
+            if not session:
+                raise rules.not_found(session_id)
+            if posted_before:
+                return False
+            if session[0][0] in FINAL:
+                raise rules.finished(session_id, session[0][0])
+            # The session was created between the write and the read, so the letter can go in now.
+        return True
+
+    @as_result
+    async def inbox(self, session_id: str) -> builtins.list[Letter]:
+        session, letters = await self._database.read(
+            queries.session(session_id, "log"), queries.untaken_letters(session_id)
+        )
+        if not session:
+            raise rules.not_found(session_id)
+        return [stored_form.decode(json, Letter) for (json,) in letters]
+
+    @as_result
+    async def delete(self, session_id: str) -> None:
+        if await self._database.write(writes.delete(self._database, session_id)) is None:
+            await self._columns(session_id, "log")
+            raise rules.busy(session_id)
+
+    async def watch(self, changed: Callable[[str], None]) -> None:
+        await self._database.watch(changed)
+
+    async def _columns(self, session_id: str, columns: str) -> tuple[Any, ...]:
+        [rows] = await self._database.read(queries.session(session_id, columns))
+        if not rows:
+            raise rules.not_found(session_id)
+        return rows[0]
+
+    async def _read(self, session_id: str, start: int, stop: int) -> builtins.list[Event]:
+        [parts] = await self._database.read(queries.parts(session_id))
+        if not parts:
+            raise rules.not_found(session_id)
+        events: builtins.list[Event] = []
+        start = max(start, 0)
+        for log, _, part_stop in parts:
+            until = min(stop, part_stop)
+            while (position := start + len(events)) < until:
+                [chunks] = await self._database.read(queries.chunks(log, position, until, _CHUNKS_PER_READ))
+                if found := await _decode(session_id, chunks, position, until):
+                    events += found
+                elif await self._columns(session_id, "log") != parts[-1][:1]:
+                    raise rules.not_found(session_id)  # deleted while it was being read
+                else:
+                    raise stored_form.damaged(f"session {session_id!r} has no event at position {position}")
+        return events
+
+    async def _why_not_created(self, sessions: Sequence[NewSession]) -> ScaffoldError:
+        named = {name for new in sessions for name in (new.info.id, new.shares) if name is not None}
+        found = await self._database.read(*(queries.session(name, "id, length") for name in named))
+        lengths: dict[str, int] = dict(itertools.chain(*found))
+        for new in sessions:
+            if new.info.id in lengths:
+                return rules.exists(new.info.id)
+            if new.shares is not None:
+                if new.shares not in lengths:
+                    return rules.not_found(new.shares)
+                if (shared := rules.shared_length(new)) > lengths[new.shares]:
+                    return rules.fork_past_end(new.shares, shared, lengths[new.shares])
+            lengths[new.info.id] = new.info.length
+        return StoreError("Another writer changed these sessions while they were being created. Try again.")
+
+
+async def _decode(session_id: str, chunks: Rows, start: int, stop: int) -> list[Event]:
+    """The events from `start`, as far as the chunks hold them without a gap."""
+    events: list[Event] = []
+    decoded = 0
+    for first, size, data in chunks:
+        position = start + len(events)
+        if first > position:
+            break
+        events += stored_form.decode_events(session_id, first, await unpack(data, size), position, stop)
+        decoded += size
+        if decoded > _BYTES_PER_TURN:
+            decoded = 0
+            await checkpoint()
+    return events

@@ -1,0 +1,142 @@
+"""The statements that change sessions."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from anyio.lowlevel import checkpoint
+
+from open_scaffold.domain.events import Event
+from open_scaffold.domain.session import Letter, SessionInfo
+from open_scaffold.layers import store_rules as rules
+from open_scaffold.layers import stored_form
+from open_scaffold.layers.sql.driver import Batch, Database, Statement
+from open_scaffold.layers.sql.packing import pack
+from open_scaffold.layers.sql.schema import UNFINISHED
+from open_scaffold.layers.stored_form import microseconds
+from open_scaffold.services.store import Lease, NewSession
+
+_LOG = "(SELECT log FROM sessions WHERE id = ?)"
+_CHUNKS_PER_TURN = 8
+
+
+async def create(new: NewSession, owner: str | None) -> list[Statement]:
+    info, shared = new.info, rules.shared_length(new)
+    # Epochs start from the time, so a lease on a deleted session never fits a later one with the same id.
+    epoch = time.time_ns() // 1000
+    statements = [
+        Statement(
+            "INSERT INTO sessions (id, workflow, parent, created_at, shared, owner, epoch,"
+            " status, length, updated_at, wake_at, info) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (id) DO NOTHING RETURNING epoch",
+            (info.id, info.workflow, info.parent, microseconds(info.created_at), shared, owner, epoch, *_summary(info)),
+            guard=True,
+        ),
+        Statement("DELETE FROM snapshots WHERE session_id = ?", (info.id,)),
+    ]
+    if new.shares is not None:
+        statements += _share(info.id, new.shares, shared)
+    for label in stored_form.labels(info.metadata):
+        sql = "INSERT INTO labels (log, label, created_at) SELECT log, ?, created_at FROM sessions WHERE id = ?"
+        statements.append(Statement(sql, (label, info.id)))
+    return statements + await _add_events(info.id, new.events)
+
+
+def _share(fork: str, source: str, stop: int) -> list[Statement]:
+    """The fork points at every log that holds a part of the source, so reading it never follows a chain."""
+    return [
+        Statement(
+            "UPDATE sessions SET epoch = epoch WHERE id = ? AND id <> ? AND length >= ?",
+            (source, fork, stop),
+            guard=True,
+        ),
+        Statement(
+            f"INSERT INTO shares (log, source, start, stop) SELECT {_LOG}, source, start,"
+            f" CASE WHEN stop < ? THEN stop ELSE ? END FROM shares WHERE log = {_LOG} AND start < ?",
+            (fork, stop, stop, source, stop),
+        ),
+        Statement(
+            f"INSERT INTO shares (log, source, start, stop) SELECT {_LOG}, log, shared, ?"
+            " FROM sessions WHERE id = ? AND shared < ?",
+            (fork, stop, source, stop),
+        ),
+    ]
+
+
+def acquire(database: Database, session_id: str) -> Batch:
+    sql = f"UPDATE sessions SET owner = ?, epoch = epoch + 1 WHERE id = ? AND NOT {database.leased} RETURNING epoch"
+    return Batch([Statement(sql, (database.owner, session_id), guard=True)], [session_id])
+
+
+def disown(database: Database, session_id: str) -> Batch:
+    """Give up a lease whose epoch was never learnt."""
+    sql = "UPDATE sessions SET owner = NULL WHERE id = ? AND owner = ?"
+    return Batch([Statement(sql, (session_id, database.owner), guard=True)], [session_id])
+
+
+def release(database: Database, lease: Lease) -> Batch:
+    sql = "UPDATE sessions SET owner = NULL WHERE id = ? AND owner = ? AND epoch = ? RETURNING posted > taken"
+    return Batch([Statement(sql, (lease.session_id, database.owner, lease.epoch), guard=True)], [lease.session_id])
+
+
+async def append(database: Database, lease: Lease, events: Sequence[Event], info: SessionInfo, taken: int) -> Batch:
+    advance = Statement(
+        "UPDATE sessions SET status = ?, length = ?, updated_at = ?, wake_at = ?, info = ?,"
+        " taken = CASE WHEN taken + ? < posted THEN taken + ? ELSE posted END"
+        " WHERE id = ? AND owner = ? AND epoch = ? AND length = ? RETURNING posted > taken",
+        (*_summary(info), taken, taken, lease.session_id, database.owner, lease.epoch, info.length - len(events)),
+        guard=True,
+    )
+    return Batch([advance, *await _add_events(lease.session_id, events)], [lease.session_id])
+
+
+def post(session_id: str, letter: Letter) -> Batch:
+    count = Statement(
+        f"UPDATE sessions SET posted = posted + 1 WHERE id = ? AND {UNFINISHED}", (session_id,), guard=True
+    )
+    add = Statement(
+        "INSERT INTO letters (log, number, key, letter) SELECT log, posted, ?, ? FROM sessions WHERE id = ?"
+        " ON CONFLICT (log, key) DO NOTHING",
+        (letter.key, stored_form.encode(letter).decode(), session_id),
+        guard=True,
+    )
+    return Batch([count, add], [session_id])
+
+
+def delete(database: Database, session_id: str) -> Batch:
+    once = (session_id,)
+    # Of this log, and of the logs of deleted sessions that it shares, only what another fork shares is kept.
+    unshared_chunks = (
+        f"DELETE FROM chunks WHERE log IN (SELECT log FROM sessions WHERE id = ? UNION ALL SELECT source FROM shares"
+        f" WHERE log = {_LOG} AND NOT EXISTS (SELECT 1 FROM sessions WHERE sessions.log = shares.source))"
+        f" AND NOT EXISTS (SELECT 1 FROM shares WHERE source = chunks.log AND stop > chunks.start AND log <> {_LOG})"
+    )
+    statements = [
+        Statement(f"UPDATE sessions SET owner = NULL WHERE id = ? AND NOT {database.leased}", once, guard=True),
+        Statement(unshared_chunks, once * 3),
+        *(Statement(f"DELETE FROM {table} WHERE log = {_LOG}", once) for table in ("shares", "labels", "letters")),
+        Statement("DELETE FROM snapshots WHERE session_id = ?", once),
+        Statement("DELETE FROM sessions WHERE id = ?", once),
+    ]
+    return Batch(statements, once)
+
+
+def _summary(info: SessionInfo) -> tuple[object, ...]:
+    return (
+        "running" if info.status == "interrupted" else info.status,
+        info.length,
+        microseconds(info.updated_at),
+        microseconds(info.wake_at) if info.wake_at else None,
+        stored_form.encode_info(info),
+    )
+
+
+async def _add_events(session_id: str, events: Sequence[Event]) -> list[Statement]:
+    sql = f"INSERT INTO chunks (log, start, stop, size, data) VALUES ({_LOG}, ?, ?, ?, ?)"
+    statements = []
+    for start, stop, json in stored_form.encode_events(events):
+        statements.append(Statement(sql, (session_id, start, stop, len(json), await pack(json))))
+        if len(statements) % _CHUNKS_PER_TURN == 0:
+            await checkpoint()
+    return statements

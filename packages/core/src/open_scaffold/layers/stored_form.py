@@ -1,0 +1,130 @@
+"""The bytes that stores keep. Databases hold them for good: a change here needs a new format version."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import zlib
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from open_scaffold.domain.errors import InvalidInput, StoreError, describe
+from open_scaffold.domain.events import Event, payload_type
+from open_scaffold.domain.session import SessionInfo
+
+T = TypeVar("T")
+
+CHUNK_BYTES = 64 * 1024
+"""A chunk ends with the event that takes it past this size, so reading one event never decodes much more."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_encoder = msgspec.json.Encoder()
+_sorting_encoder = msgspec.json.Encoder(order="sorted")
+_entries = msgspec.json.Decoder(list[tuple[str, str, datetime, str | None, msgspec.Raw]])
+
+
+class Chunk(NamedTuple):
+    """The events from `start` up to `stop`, as a JSON array of `[id, name, timestamp, causedBy, payload]`."""
+
+    start: int
+    stop: int
+    json: bytes
+
+
+def encode(value: object, encoder: msgspec.json.Encoder = _encoder) -> bytes:
+    try:
+        return encoder.encode(value)
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
+        raise InvalidInput(f"A value cannot be stored as JSON ({describe(error)}). Give it in JSON form.") from error
+
+
+def decode(data: bytes | str, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise damaged(f"a {kind.__name__} cannot be read ({error})") from error
+
+
+def encode_events(events: Sequence[Event]) -> list[Chunk]:
+    chunks = []
+    entries: list[bytes] = []
+    size = 0
+    for event in events:
+        entry = encode((event.id, event.name, event.timestamp, event.caused_by, event.payload))
+        entries.append(entry)
+        size += len(entry)
+        if size >= CHUNK_BYTES or event is events[-1]:
+            stop = event.position + 1
+            chunks.append(Chunk(stop - len(entries), stop, b"[%b]" % b",".join(entries)))
+            entries, size = [], 0
+    return chunks
+
+
+def decode_events(session_id: str, first: int, json: bytes, start: int, stop: int) -> list[Event]:
+    """Those events of the chunk beginning at position `first` that lie from `start` up to `stop`."""
+    start = max(start, first)
+    try:
+        entries = _entries.decode(json)[start - first : stop - first]
+        return [
+            Event(event_id, session_id, position, name, _payload_decoder(name).decode(payload), timestamp, caused_by)
+            for position, (event_id, name, timestamp, caused_by, payload) in enumerate(entries, start)
+        ]
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise damaged(f"the events of session {session_id!r} from {start} cannot be read ({error})") from error
+
+
+@functools.lru_cache(maxsize=1024)
+def _payload_decoder(name: str) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(payload_type(name))
+
+
+def encode_info(info: SessionInfo) -> str:
+    return encode(info).decode()
+
+
+def decode_info(json: str, *, leased: bool) -> SessionInfo:
+    info = decode(json, SessionInfo)
+    if info.status in ("running", "interrupted"):
+        return msgspec.structs.replace(info, status="running" if leased else "interrupted")
+    return info
+
+
+def labels(metadata: Mapping[str, Any]) -> set[str]:
+    """A short digest of each key with its value, equal where their JSON is."""
+    return {hashlib.blake2b(encode(pair, _sorting_encoder), digest_size=16).hexdigest() for pair in metadata.items()}
+
+
+def microseconds(moment: datetime) -> int:
+    """Since 1970. A time with no zone is taken as UTC."""
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
+
+
+def moment_at(microseconds: int) -> datetime:
+    return _EPOCH + microseconds * _MICROSECOND
+
+
+def compress(data: bytes) -> bytes:
+    """As in an SQLite archive: zlib, or the data itself where that is no longer."""
+    packed = zlib.compress(data, 1)
+    return packed if len(packed) < len(data) else data
+
+
+def decompress(data: bytes, size: int) -> bytes:
+    if len(data) == size:
+        return data
+    try:
+        return zlib.decompress(data)
+    except (zlib.error, TypeError) as error:
+        raise damaged(f"compressed data cannot be read ({error})") from error
+
+
+def damaged(what: str) -> StoreError:
+    return StoreError(
+        f"The database is damaged: {what}. Check it with check_database, and restore a backup.",
+        code="STORE_DAMAGED",
+        retryable=False,
+    )
