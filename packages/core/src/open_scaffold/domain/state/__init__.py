@@ -1,0 +1,45 @@
+"""State: its stored form, read-only values, drafts and patches. No I/O."""
+
+from open_scaffold.domain.state.codec import MAX_DEPTH, MAX_VALUE_BYTES, Json
+from open_scaffold.domain.state.history import compute_state_at
+from open_scaffold.domain.state.known import known_types
+from open_scaffold.domain.state.patches import Patch, apply_in_place, apply_patches
+from open_scaffold.domain.state.recipes import diff, produce
+from open_scaffold.domain.state.schema import json_schema
+from open_scaffold.domain.state.shapes import pack, unpack
+from open_scaffold.domain.state.values import (
+    check_type,
+    dump_state,
+    field_names,
+    freeze,
+    from_json,
+    load_state,
+    state_type,
+    thaw,
+    to_json,
+)
+
+__all__ = [
+    "MAX_DEPTH",
+    "MAX_VALUE_BYTES",
+    "Json",
+    "Patch",
+    "apply_in_place",
+    "apply_patches",
+    "check_type",
+    "compute_state_at",
+    "diff",
+    "dump_state",
+    "field_names",
+    "freeze",
+    "from_json",
+    "json_schema",
+    "known_types",
+    "load_state",
+    "pack",
+    "produce",
+    "state_type",
+    "thaw",
+    "to_json",
+    "unpack",
+]

@@ -1,0 +1,62 @@
+"""Resolves annotations, also those of classes that are defined inside a function."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import sys
+from collections import ChainMap
+from typing import Any, TypeVar, get_args
+
+from typing_extensions import get_type_hints
+
+from open_scaffold.domain.state.codec import Misfit
+
+
+def type_hints(cls: type) -> dict[str, Any]:
+    try:
+        try:
+            return get_type_hints(cls, include_extras=True)
+        except NameError:
+            return get_type_hints(cls, localns=dict(_local_names(cls)), include_extras=True)
+    except (NameError, TypeError, AttributeError, SyntaxError) as error:
+        raise Misfit(
+            f"the annotations of {cls.__name__} cannot be resolved ({error}). Define or import the classes that they"
+            " name at the top level of the module."
+        ) from error
+
+
+def _local_names(cls: type) -> ChainMap[str, Any]:
+    """The class itself, the locals of the functions around it if they are still running, and its fields' factories."""
+    names: ChainMap[str, Any] = ChainMap({base.__name__: base for base in reversed(cls.__mro__)})
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__") == cls.__module__ and cls.__qualname__.startswith(
+            f"{frame.f_code.co_qualname}.<locals>."
+        ):
+            names.maps.append(dict(frame.f_locals))
+        frame = frame.f_back
+    names.maps.append({name: value for name, value in vars(cls).items() if isinstance(value, type)})
+    if dataclasses.is_dataclass(cls):
+        made = [kind for field in dataclasses.fields(cls) for kind in (field.default_factory, type(field.default))]
+        names.maps.append({kind.__name__: kind for kind in made if isinstance(kind, type)})
+    names.maps.append(vars(sys.modules[cls.__module__]) if cls.__module__ in sys.modules else {})
+    return names
+
+
+def bindings(cls: type, arguments: tuple[Any, ...]) -> dict[type, dict[Any, Any]]:
+    """What the type variables of a generic class, and of each of its bases, stand for."""
+    own = dict(zip(getattr(cls, "__parameters__", ()), arguments, strict=False))
+    found = {cls: own}
+    for base in vars(cls).get("__orig_bases__", cls.__bases__):
+        if isinstance(origin := getattr(base, "__origin__", base), type):
+            found |= bindings(origin, tuple(substitute(argument, own) for argument in get_args(base)))
+    return found
+
+
+def substitute(declared: Any, bound: dict[Any, Any]) -> Any:
+    if isinstance(declared, TypeVar):
+        return bound.get(declared, declared)
+    if bound and get_args(declared) and (variables := getattr(declared, "__parameters__", ())):
+        return declared[tuple(bound.get(variable, variable) for variable in variables)]
+    return declared

@@ -1,0 +1,219 @@
+"""pydantic models and types. This module is imported only once the user has declared one."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABCMeta
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Annotated, Any, get_args, get_origin
+
+import pydantic
+
+from open_scaffold.domain.state.codec import BARE, INCOMING, Codec, Json, Meter, Misfit, Mode, check_depth
+from open_scaffold.domain.state.containers import ANY
+from open_scaffold.domain.state.layouts import Field, Layout
+from open_scaffold.domain.state.records import Record
+
+_set = object.__setattr__
+
+
+def _misfit(error: pydantic.ValidationError) -> Misfit:
+    first, *rest = error.errors(include_url=False)
+    more = "".join(f" At /{'/'.join(map(str, other['loc']))}: {other['msg']}." for other in rest[:5])
+    return Misfit(f"{first['msg']}.{more}", first["loc"])
+
+
+def _needs_pydantic(declared: Any) -> bool:
+    """Whether an annotation holds rules beyond the plain limits that `constraints` checks."""
+    if get_origin(declared) is Annotated and any(
+        type(item).__module__ != "annotated_types" for item in declared.__metadata__
+    ):
+        return True
+    return any(map(_needs_pydantic, get_args(declared)))
+
+
+class ModelLayout(Layout):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        if not cls.__pydantic_complete__ and not cls.model_rebuild(raise_errors=False):
+            raise Misfit(f"{cls.__name__} names a class that is not defined yet. Call {cls.__name__}.model_rebuild().")
+        config, decorators = cls.model_config, cls.__pydantic_decorators__
+        self.frozen = config.get("frozen", False)
+        self.keeps_extras = config.get("extra") == "allow"
+        self.forbids_extras = config.get("extra") == "forbid"
+        self.has_post_init = cls.__pydantic_post_init__ is not None
+        self._names = set(cls.model_fields)
+        validators = (*decorators.field_validators.values(), *decorators.validators.values())
+        named = {name for validator in validators for name in validator.info.fields}
+        everywhere = (
+            "*" in named
+            or decorators.model_validators
+            or decorators.root_validators
+            or any(option.startswith("str_") for option in config)
+        )
+        self.ruled = {
+            field.name
+            for field in self.fields()
+            if everywhere or field.name in named or _needs_pydantic(field.declared)
+        }
+        self.has_rules = bool(self.ruled)
+
+    def fields(self) -> list[Field]:
+        return [self._field(name, info) for name, info in self.cls.model_fields.items()]
+
+    @staticmethod
+    def _field(name: str, info: Any) -> Field:
+        declared = Annotated[(info.annotation, *info.metadata)] if info.metadata else info.annotation
+        computed = info.is_required() or getattr(info, "default_factory_takes_validated_data", False)
+        default = None if computed else partial(info.get_default, call_default_factory=True)
+        choices = (info.alias, info.validation_alias, *getattr(info.validation_alias, "choices", ()))
+        return Field(name, name, declared, default, name, tuple(alias for alias in choices if isinstance(alias, str)))
+
+    def _derive(self, namespace: dict[str, Any], **options: Any) -> Any:
+        # Passing by pydantic's metaclass keeps the model's own fields, validator and serializer.
+        cls = self.cls
+        names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__doc__": cls.__doc__}
+        return ABCMeta.__new__(type(cls), cls.__name__, (cls,), names | namespace)
+
+    def assemble(self, cls: Any, values: dict[str, Any]) -> Any:
+        record = object.__new__(cls)
+        extras = None
+        if self.keeps_extras:
+            extras = {name: value for name, value in values.items() if name not in self._names}
+        _set(record, "__dict__", {name: values[name] for name in self.cls.__pydantic_fields__})
+        _set(record, "__pydantic_fields_set__", set(values))
+        if not self.cls.__pydantic_root_model__:
+            _set(record, "__pydantic_extra__", extras)
+        if self.has_post_init or not self.cls.__pydantic_root_model__:
+            _set(record, "__pydantic_private__", self._private_defaults() if self.has_post_init else None)
+        return record
+
+    def _private_defaults(self) -> dict[str, Any] | None:
+        defaults = {
+            name: private.default_factory() if private.default_factory else copy.deepcopy(private.default)
+            for name, private in self.cls.__private_attributes__.items()
+        }
+        return (
+            {name: value for name, value in defaults.items() if type(value).__name__ != "PydanticUndefinedType"}
+            if defaults
+            else None
+        )
+
+    def put(self, record: Any, name: str, value: Any) -> None:
+        object.__getattribute__(record, "__dict__" if name in self._names else "__pydantic_extra__")[name] = value
+
+    def extras(self, record: Any) -> dict[str, Any]:
+        return dict(record.__pydantic_extra__ or {})
+
+    def revise(self, values: dict[str, Any], changed: Collection[str]) -> dict[str, Any]:
+        names = [name for name in changed if name in self.ruled]
+        if not names:
+            return values
+        if self.frozen:
+            checked = vars(self.validate(values))
+            revised = {name: checked[name] for name in names}
+        else:
+            record = self.assemble(self.cls, values)
+            for name in names:
+                self.cls.__pydantic_validator__.validate_assignment(record, name, values[name])
+            revised = vars(record)
+        # pydantic copies containers; keeping the equal originals keeps their parts shared.
+        return values | {name: value for name, value in revised.items() if name in values and value != values[name]}
+
+    def validate(self, values: dict[str, Any]) -> Any:
+        given = values["root"] if self.cls.__pydantic_root_model__ else values
+        return self.cls.model_validate(given, by_alias=True, by_name=True)
+
+
+class Model(Record):
+    """Outside data goes through the model's validators; stored data has been through them, and does not again."""
+
+    layout: ModelLayout
+
+    def coerce(self, value: Any, depth: int) -> Any:
+        if not isinstance(value, Mapping):
+            raise self.mismatch(value)
+        return self._validated(value, depth, INCOMING._replace(strict=True), encoded=False)
+
+    def decode(self, data: Json, depth: int, mode: Mode) -> Any:
+        if mode.validate and isinstance(data, dict):
+            return self._validated(data, depth, mode, encoded=True)
+        return super().decode(data, depth, mode)
+
+    def _validated(self, data: Mapping[str, Any], depth: int, mode: Mode, encoded: bool) -> Any:
+        check_depth(depth)
+        values = dict(data)
+        for name, key in self.match(data, mode.strict).items():
+            codec = self.codecs.get(name, ANY)
+            try:
+                part = data[key] if encoded else codec.encode(data[key], depth + 1, Meter())
+                values[key] = codec.decode(part, depth + 1, mode if encoded else BARE)
+            except Misfit as misfit:
+                if name not in self.layout.ruled:  # Otherwise a validator may yet make it fit.
+                    raise (misfit.under(key) if self.key_of(name) else misfit) from misfit.__cause__
+        return self.construct(values)
+
+    def construct(self, values: dict[str, Any]) -> Any:
+        try:
+            return self.layout.validate(values)
+        except Exception as error:
+            raise self.refusal(error) from error
+
+    def refusal(self, error: Exception) -> Misfit:
+        return _misfit(error) if isinstance(error, pydantic.ValidationError) else super().refusal(error)
+
+
+class RootModel(Model):
+    """Stored as its `root` alone."""
+
+    stored_as = (object,)
+
+    def key_of(self, name: str) -> None:
+        return None
+
+    def affinity(self, data: Json) -> int:
+        return self.codecs["root"].affinity(data)
+
+    def coerce(self, value: Any, depth: int) -> Any:
+        return super().coerce({"root": value}, depth)
+
+    def decode(self, data: Json, depth: int, mode: Mode) -> Any:
+        return super().decode({"root": data}, depth, mode)
+
+
+class Adapted(Codec):
+    """A type that only pydantic knows, such as a URL."""
+
+    stored_as = (str, int, float, list, dict)
+
+    def __init__(self, declared: Any) -> None:
+        self.adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(declared)
+        self.label = getattr(declared, "__name__", str(declared))
+        self.classes = (declared,) if isinstance(declared, type) else ()
+
+    def encode(self, value: Any, depth: int, meter: Meter) -> Json:
+        checked = self.decode(value, depth, BARE)
+        data = ANY.encode(self.adapter.dump_python(checked, mode="json"), depth, meter)
+        if self.decode(data, depth, BARE) != checked:
+            raise Misfit(
+                f"a {self.label} would not come back from its JSON. Keep it out of state, or declare plain text."
+            )
+        return data
+
+    def decode(self, data: Json, depth: int, mode: Mode) -> Any:
+        try:
+            return self.adapter.validate_python(data)
+        except pydantic.ValidationError as error:
+            raise _misfit(error) from error
+
+
+def model_codec(cls: Any) -> Record:
+    return (RootModel if cls.__pydantic_root_model__ else Model)(ModelLayout(cls))
+
+
+def adapted_codec(declared: Any) -> Codec | None:
+    try:
+        return Adapted(declared)
+    except pydantic.PydanticUserError:
+        return None

@@ -1,0 +1,147 @@
+"""Lists, dicts and sets that refuse writes and otherwise pass for ordinary ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn, TypeVar
+
+from open_scaffold.domain.errors import StateError
+
+C = TypeVar("C", bound=type)
+
+LIST_WRITES = (
+    "__setitem__",
+    "__delitem__",
+    "__iadd__",
+    "__imul__",
+    "append",
+    "clear",
+    "extend",
+    "insert",
+    "pop",
+    "remove",
+    "reverse",
+    "sort",
+)
+DICT_WRITES = ("__setitem__", "__delitem__", "__ior__", "clear", "pop", "popitem", "setdefault", "update")
+SET_WRITES = (
+    "__iand__",
+    "__ior__",
+    "__isub__",
+    "__ixor__",
+    "add",
+    "clear",
+    "difference_update",
+    "discard",
+    "intersection_update",
+    "pop",
+    "remove",
+    "symmetric_difference_update",
+    "update",
+)
+
+
+def refuse_write(*_: object, **__: object) -> NoReturn:
+    raise StateError(
+        "State is read-only here. Change it through the draft that `update` receives, or work on a copy.deepcopy()."
+    )
+
+
+def replacing(names: Iterable[str], method: Callable[..., Any]) -> Callable[[C], C]:
+    def decorate(cls: C) -> C:
+        for name in names:
+            setattr(cls, name, method)
+        return cls
+
+    return decorate
+
+
+class StateList(list[Any]):
+    """The layout that read-only and draft lists share, so that a draft turns read-only without a second copy."""
+
+    __slots__ = ("_length", "_scope", "_touched")
+    _length: int
+    _scope: Any
+    _touched: set[int] | None
+
+    def __new__(cls, *args: Any) -> Any:
+        # `dataclasses.asdict` and its like rebuild a container with `type(value)(...)`.
+        return list(*args)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return list, (), None, iter(self)
+
+
+class StateDict(dict[Any, Any]):
+    __slots__ = ("_codec", "_scope", "_touched")
+    _codec: Any
+    _scope: Any
+    _touched: dict[Any, None] | None
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return dict(*args, **kwargs)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
+
+
+class StateSet(set[Any]):
+    __slots__ = ("_members",)
+    _members: list[Any]
+
+    def __new__(cls, *args: Any) -> Any:
+        return set(*args)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return set, (list(self),)
+
+    def __repr__(self) -> str:
+        return f"{{{', '.join(map(repr, self))}}}" if self else "set()"
+
+
+@replacing(LIST_WRITES, refuse_write)
+class ReadOnlyList(StateList):
+    __slots__ = ()
+
+
+@replacing(DICT_WRITES, refuse_write)
+class ReadOnlyDict(StateDict):
+    __slots__ = ()
+
+
+@replacing(SET_WRITES, refuse_write)
+class ReadOnlySet(StateSet):
+    """Iterates in stored order, so a prompt made from it is the same in every process."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._members)
+
+
+def read_only_list(items: Iterable[Any]) -> ReadOnlyList:
+    result = list.__new__(ReadOnlyList)
+    list.extend(result, items)
+    result._length = len(result)
+    return result
+
+
+def read_only_dict(entries: dict[Any, Any]) -> ReadOnlyDict:
+    result = dict.__new__(ReadOnlyDict)
+    dict.update(result, entries)
+    return result
+
+
+def read_only_set(members: list[Any]) -> ReadOnlySet:
+    result = set.__new__(ReadOnlySet)
+    set.update(result, members)
+    result._members = members
+    return result
+
+
+def check_intact(items: ReadOnlyList) -> None:
+    """`heapq` writes to a list without calling its methods. Such a write must not pass for logged state."""
+    if len(items) != items._length:
+        raise StateError(
+            "A read-only list was changed outside a draft, probably by heapq. Use heapq on the draft, or on a copy."
+        )
