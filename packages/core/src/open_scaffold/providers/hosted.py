@@ -1,0 +1,217 @@
+"""What the providers that stream from a host through its SDK have in common."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import json
+import os
+from abc import ABC, abstractmethod
+from contextlib import AbstractAsyncContextManager
+from typing import Any, ClassVar, Self
+from urllib.parse import urlsplit
+
+import anyio
+import anyio.to_thread
+import attrs
+from anyio.lowlevel import RunVar
+from returns.result import Failure, Result, Success
+
+from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError, caused, describe, missing_extra
+from open_scaffold.domain.messages import ModelRequest, Reply
+from open_scaffold.domain.usage import Usage
+from open_scaffold.providers.faults import host_error, retry_after, with_usage, without_secret
+from open_scaffold.services.provider import Stream
+
+NO_KEY = "no-key-needed"
+_SDK_OPTIONS = ("extra_headers", "extra_query", "timeout")
+
+
+class Turn(ABC):
+    """One request's body, and the reply as its events come in."""
+
+    usage: Usage | None = None
+    ended: bool = False
+    """Whether the host has said that the reply is whole."""
+
+    @abstractmethod
+    def body(self, options: dict[str, Any]) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def take(self, data: str) -> None:
+        """Read one event. Raises `ProviderError` if it reports one."""
+
+    @abstractmethod
+    def reply(self) -> Reply:
+        """Raises `ProviderError` if the reply was cut off or refused."""
+
+
+@attrs.define
+class _Connection:
+    opening: anyio.Lock = attrs.field(factory=anyio.Lock)
+    client: Any = None
+
+
+class HostedProvider(ABC):
+    """What is not given here comes from the environment. `client_options` go to the SDK's client."""
+
+    name: ClassVar[str]
+    sdk: ClassVar[str]
+    key_variables: ClassVar[tuple[str, ...]]
+    url_variable: ClassVar[str]
+    default_url: ClassVar[str]
+    needs_key: ClassVar[bool] = True
+    reports_cost: ClassVar[bool] = False
+
+    def __init__(self, *, api_key: str | None = None, base_url: str | None = None, **client_options: Any) -> None:
+        self._key_variable = None if api_key else next(filter(os.environ.get, self.key_variables), None)
+        self._key = (api_key or os.environ.get(self._key_variable or "", "")).strip()
+        self._key_optional = base_url is not None or not self.needs_key
+        self.base_url = (base_url or self._url_from_environment()).rstrip("/")
+        self._client_options = {"max_retries": 0, "base_url": self.base_url} | client_options
+        # A client's connections belong to one event loop, and a provider may outlive it.
+        self._connection: RunVar[_Connection] = RunVar("connection")
+
+    def problems(self) -> list[ScaffoldError]:
+        """What keeps this provider from working."""
+        found: list[ScaffoldError] = []
+        if not (self._key or self._key_optional):
+            message = f"'{self.name}:' models need a key. Set {self.key_variables[0]}."
+            found.append(ConfigError(message, code="MISSING_KEY"))
+        if not (self._key.isascii() and self._key.isprintable()):
+            found.append(ConfigError(f"{self._key_source} holds characters that no key has. Copy it again."))
+        if not self.base_url.startswith(("http://", "https://")):
+            found.append(ConfigError(f"{self.url_variable} (or base_url) must start with http:// or https://."))
+        if importlib.util.find_spec(self.sdk) is None:
+            found.append(missing_extra(f"The '{self.name}:' provider", self.sdk))
+        return found
+
+    async def complete(self, request: ModelRequest, stream: Stream) -> Result[Reply, ScaffoldError]:
+        turn = self._turn(request, stream)
+        try:
+            await self._exchange(request, turn)
+            return Success(turn.reply())
+        except ScaffoldError as error:
+            return Failure(without_secret(with_usage(error, turn.usage), self._key))
+
+    async def aclose(self) -> None:
+        connection = self._connection.get(None)
+        if connection and connection.client:
+            client, connection.client = connection.client, None
+            await client.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.aclose()
+
+    @abstractmethod
+    def _new_client(self) -> Any: ...
+
+    @abstractmethod
+    def _turn(self, request: ModelRequest, stream: Stream) -> Turn: ...
+
+    @abstractmethod
+    def _send(self, client: Any, body: dict[str, Any], **sdk_options: Any) -> AbstractAsyncContextManager[Any]: ...
+
+    def _url_from_environment(self) -> str:
+        return os.environ.get(self.url_variable) or self.default_url
+
+    @property
+    def _key_source(self) -> str:
+        return self._key_variable or ("api_key" if self._key else self.key_variables[0])
+
+    async def _client(self) -> Any:
+        if (connection := self._connection.get(None)) is None:
+            self._connection.set(connection := _Connection())
+        async with connection.opening:
+            if connection.client is None:
+                if problems := self.problems():
+                    raise problems[0]
+                try:
+                    # Importing an SDK takes a second or more.
+                    connection.client = await anyio.to_thread.run_sync(self._new_client)
+                except Exception as error:
+                    raise ConfigError(f"The '{self.name}:' provider cannot be set up: {describe(error)}") from error
+        return connection.client
+
+    async def _exchange(self, request: ModelRequest, turn: Turn) -> None:
+        client = await self._client()
+        sdk = importlib.import_module(self.sdk)
+        options = dict(request.options)
+        sdk_options = {name: options.pop(name) for name in _SDK_OPTIONS if name in options}
+        options |= options.pop("extra_body", {})
+        try:
+            async with self._send(client, turn.body(options), **sdk_options) as response:
+                await self._read(request.model, response, turn)
+        except sdk.APIStatusError as error:
+            failure = host_error(
+                request.model, error.status_code, error.body, retry_after=retry_after(error.response.headers)
+            )
+            if error.status_code in (401, 403):
+                failure.args = (f"{failure.message} Check {self._key_source}.",)
+                failure.message = failure.args[0]
+            raise failure from error
+        except sdk.APIConnectionError as error:
+            raise ProviderError(
+                "NETWORK", f"Cannot reach {self._host} for {request.model!r}: {describe(error.__cause__ or error)}"
+            ) from error
+        except (TypeError, ValueError) as error:
+            raise ProviderError(
+                "INVALID_REQUEST", f"The request to {request.model!r} cannot be sent: {describe(error)}"
+            ) from error
+
+    async def _read(self, model: str, response: Any, turn: Turn) -> None:
+        """Read the events as lines: the SDKs' own iterators cannot tell a whole reply from a broken-off one.
+
+        After an error it reads on to the end, which leaves no generator half run and the connection reusable.
+        """
+        failure: ScaffoldError | None = None
+        data: list[str] = []
+        rest = b""
+        try:
+            async for chunk in response.iter_bytes():
+                # Bytes, because text would also be split at U+2028, which JSON may hold.
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    if line.startswith(b"data:"):
+                        data.append(line[5:].strip().decode(errors="replace"))
+                    elif data and not line.strip():
+                        failure = failure or _offer(model, turn, "\n".join(data))
+                        data.clear()
+        except Exception as error:
+            if not (failure or turn.ended):
+                message = f"The connection to {self._host} broke during the reply of {model!r}: {describe(error)}"
+                raise ProviderError("NETWORK", message) from error
+        if data:
+            failure = failure or _offer(model, turn, "\n".join(data))
+        if failure:
+            raise failure
+        if not turn.ended:
+            raise ProviderError("NETWORK", f"The stream from {self._host} ended before the reply of {model!r} did.")
+
+    @property
+    def _host(self) -> str:
+        return urlsplit(self.base_url).netloc.rpartition("@")[2]
+
+
+def _offer(model: str, turn: Turn, data: str) -> ScaffoldError | None:
+    try:
+        if data:
+            turn.take(data)
+    except ScaffoldError as error:
+        return error
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        return caused(ProviderError("NETWORK", f"{model!r} sent an event that cannot be read: {data[:200]}"), error)
+    return None
+
+
+def tool_arguments(text: str) -> dict[str, Any] | str:
+    """What is no JSON object stays as text, and is never repaired."""
+    try:
+        arguments = json.loads(text.strip() or "{}")
+    except ValueError:
+        return text
+    return arguments if isinstance(arguments, dict) else text

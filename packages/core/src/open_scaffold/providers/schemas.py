@@ -1,0 +1,132 @@
+"""An agent's output schema, in the narrower form that model APIs enforce."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+import attrs
+import msgspec
+
+Schema = dict[str, Any]
+
+_DEFS = "#/$defs/"
+_WRAPPER = "value"
+_FENCE = re.compile(r"\A\s*```\w*\s*|\s*```\s*\Z")
+_LOOSE = {"prefixItems", "patternProperties", "propertyNames", "allOf", "not", "if", "dependentSchemas", "contains"}
+_KEPT = {"type", "title", "description", "enum", "pattern", "multipleOf", "minItems", "maxItems"}
+_KEPT |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"}
+_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+
+
+class _Inexpressible(Exception):
+    """Strict mode has no way to say this, such as a mapping with free keys."""
+
+
+@attrs.frozen
+class OutputFormat:
+    """`schema` has an object at its root. Whatever fits it, once restored, fits the schema it was made from."""
+
+    schema: Schema
+    strict: bool
+    wrapped: bool
+
+    @classmethod
+    def of(cls, original: Schema, *, strict: bool = True) -> OutputFormat:
+        schema = with_root_inlined(original)
+        wrapped = schema.get("type") != "object"
+        if wrapped:
+            defs = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+            schema = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER], **defs}
+        try:
+            return cls(_strict(schema) if strict else schema, strict, wrapped)
+        except _Inexpressible:
+            return cls(schema, False, wrapped)
+
+    @property
+    def recursive(self) -> bool:
+        uses = {name: _references(schema) for name, schema in self.schema.get("$defs", {}).items()}
+        while settled := [name for name, used in uses.items() if not used & uses.keys()]:
+            for name in settled:
+                del uses[name]
+        return bool(uses)
+
+    def told(self, system: str | None) -> str:
+        """The system prompt for a host that will not enforce the schema."""
+        rule = f"Give your final answer as JSON alone, fitting this JSON Schema:\n{json.dumps(self.schema)}"
+        return f"{system}\n\n{rule}" if system else rule
+
+    def restore(self, text: str) -> str:
+        """Take the wrapper off. Text that has none is left for the runtime to judge."""
+        if not self.wrapped:
+            return text
+        try:
+            fields = msgspec.json.decode(_FENCE.sub("", text), type=dict[str, msgspec.Raw])
+        except (msgspec.DecodeError, UnicodeError):
+            return text
+        return bytes(fields[_WRAPPER]).decode() if _WRAPPER in fields else text
+
+
+def with_root_inlined(schema: Schema) -> Schema:
+    """A copy whose root is not a reference, without the definitions that nothing uses."""
+    root = {name: value for name, value in schema.items() if name not in ("$defs", "$schema")}
+    defs = schema.get("$defs", {})
+    if target := defs.get(str(root.get("$ref", "")).removeprefix(_DEFS)):
+        del root["$ref"]
+        root = target | root
+    used: set[str] = set()
+    found = _references(root)
+    while found := (found & defs.keys()) - used:
+        used |= found
+        found = _references([defs[name] for name in found])
+    return root | ({"$defs": {name: defs[name] for name in defs if name in used}} if used else {})
+
+
+def _references(node: Any) -> set[str]:
+    if isinstance(node, dict):
+        own = {node["$ref"].removeprefix(_DEFS)} if isinstance(node.get("$ref"), str) else set()
+        return own | _references(list(node.values()))
+    return set().union(*map(_references, node)) if isinstance(node, list) else set()
+
+
+def _strict(node: Any) -> Schema:
+    if not isinstance(node, dict) or node.keys() & _LOOSE:
+        raise _Inexpressible
+    schema = {name: value for name, value in node.items() if name in _KEPT}
+    if "$defs" in node:
+        schema["$defs"] = {name: _strict(inner) for name, inner in node["$defs"].items()}
+    if "$ref" in node:
+        if not node["$ref"].startswith(_DEFS):
+            raise _Inexpressible
+        reference = {"$ref": node["$ref"]}
+        # A reference may have no keywords beside it.
+        return {"anyOf": [reference], "description": node["description"]} if "description" in node else reference
+    if variants := node.get("anyOf") or node.get("oneOf"):
+        return schema | {"anyOf": [_strict(variant) for variant in variants]}
+    if "const" in node:
+        schema["enum"] = [node["const"]]
+    if "enum" in schema:
+        return schema | {"type": _type_of(schema["enum"])}
+    if node.get("format") in _FORMATS:
+        schema["format"] = node["format"]
+    if "type" not in node:
+        raise _Inexpressible
+    types = node["type"] if isinstance(node["type"], list) else [node["type"]]
+    if "array" in types:
+        schema["items"] = _strict(node.get("items"))
+    if "object" in types:
+        if "properties" not in node or node.get("additionalProperties"):
+            raise _Inexpressible
+        # Strict mode has no optional fields, so the model also fills in those that have a default.
+        properties = {name: _strict(inner) for name, inner in node["properties"].items()}
+        schema |= {"properties": properties, "required": list(properties), "additionalProperties": False}
+    return schema
+
+
+def _type_of(values: list[Any]) -> str | list[str]:
+    if not values or any(type(value) not in _TYPES for value in values):
+        raise _Inexpressible
+    types = list(dict.fromkeys(_TYPES[type(value)] for value in values))
+    return types[0] if len(types) == 1 else types
