@@ -103,7 +103,7 @@ class InMemoryEventStore:
             if events and [event.id for event in stored] == [event.id for event in events]:
                 return session.has_letters
             raise rules.out_of_step(lease.session_id, session.info.length)
-        chunks, session.json = stored_form.encode_events(events), stored_form.encode_info(info)
+        chunks, session.json = [*stored_form.encode_events(events)], stored_form.encode_info(info)
         session.chunks += chunks
         session.info = info
         session.taken = min(session.taken + letters_taken, len(session.letters))
@@ -151,7 +151,8 @@ class InMemoryEventStore:
     @as_result
     async def ready(self, workflows: Collection[str], now: datetime, limit: int) -> Ready:
         await checkpoint()
-        due, later, cutoff = [], [], microseconds(now)
+        due, cutoff = [], microseconds(now)
+        later: builtins.list[int] = []
         for session in self._for_workers.values():
             if session.info.workflow not in workflows:
                 continue
@@ -232,7 +233,7 @@ class InMemoryEventStore:
                 stored_form.encode_info(info),
                 (microseconds(info.created_at), next(self._numbers)),
                 stored_form.labels(info.metadata),
-                chunks + stored_form.encode_events(new.events),
+                [*chunks, *stored_form.encode_events(new.events)],
             )
         self._sessions.update(created)
         for session_id in created:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
@@ -49,8 +49,7 @@ def decode(data: bytes | str, kind: type[T]) -> T:
         raise damaged(f"a {kind.__name__} cannot be read ({error})") from error
 
 
-def encode_events(events: Sequence[Event]) -> list[Chunk]:
-    chunks = []
+def encode_events(events: Sequence[Event]) -> Iterator[Chunk]:
     entries: list[bytes] = []
     size = 0
     for event in events:
@@ -59,9 +58,8 @@ def encode_events(events: Sequence[Event]) -> list[Chunk]:
         size += len(entry)
         if size >= CHUNK_BYTES or event is events[-1]:
             stop = event.position + 1
-            chunks.append(Chunk(stop - len(entries), stop, b"[%b]" % b",".join(entries)))
+            yield Chunk(stop - len(entries), stop, b"[%b]" % b",".join(entries))
             entries, size = [], 0
-    return chunks
 
 
 def decode_events(session_id: str, first: int, json: bytes, start: int, stop: int) -> list[Event]:

@@ -33,8 +33,9 @@ class Database(Protocol):
     leased: str
     """An SQL condition on a row of `sessions`: its `owner` is alive. It is false, never NULL, without one."""
 
-    commits: int
-    """How many commits have been flushed since it was opened."""
+    @property
+    def commits(self) -> int:
+        """How many commits have been flushed since it was opened."""
 
     async def read(self, *statements: Statement) -> list[Rows]:
         """The rows of each statement, all from one moment."""

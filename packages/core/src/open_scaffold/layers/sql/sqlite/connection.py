@@ -16,7 +16,7 @@ from open_scaffold.layers.sql.sqlite.owners import Owners
 T = TypeVar("T")
 Outcome = Rows | ScaffoldError | None
 
-LEASED = "(owner IS NOT NULL AND is_alive(owner))"
+LEASED = "CASE WHEN owner IS NULL THEN FALSE ELSE is_alive(owner) END"
 
 CHANGES_KEPT = 10_000
 _PRUNE_EVERY = 500

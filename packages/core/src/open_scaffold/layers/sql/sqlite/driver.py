@@ -72,14 +72,12 @@ class SqliteDatabase:
         self._reading.lock_timeout = self._writing.lock_timeout
         self._send_riders()
         self._closed = True
-        reads_served = self._reader.submit(lambda: None)
-        closed = self._writer.submit(self._close_files) if self._reader is self._writer else None
+        if self._reader is not self._writer:
+            self._reader.finish(lambda: None)
+        closed = self._writer.finish(self._close_files)
         with anyio.CancelScope(shield=True):
-            await reads_served.result()
-            await (closed or self._writer.submit(self._close_files)).result()
-        for thread in {self._reader, self._writer}:
-            thread.stop()
-            thread.join()
+            await closed.result()
+        self._writer.join()
 
     async def read(self, *statements: Statement) -> list[Rows]:
         self._check_open()
@@ -191,6 +189,9 @@ class SqliteDatabase:
             self._watcher = Watcher(connection, self._owners, self._change_at_opening, self._loop, self._report)
 
     def _close_files(self) -> None:
+        """The writing connection goes last, and takes SQLite's own side files with it."""
+        if self._reader is not self._writer:
+            self._reader.join()
         if self._watcher:
             self._watcher.stop()
         self._reading.close()

@@ -63,7 +63,7 @@ def flush_every_commit(connection: sqlite3.Connection) -> None:
     connection.execute("PRAGMA fullfsync = ON")  # macOS otherwise leaves a commit in the drive's cache
 
 
-def has_schema(connection: sqlite3.Connection, path: Path | None) -> bool:
+def is_ours(connection: sqlite3.Connection, path: Path | None) -> bool:
     """False for an empty database. Raises for one that is not ours, or too new."""
     application_id, version, objects = connection.execute(
         "SELECT application_id, user_version, (SELECT COUNT(*) FROM sqlite_master)"
@@ -83,14 +83,16 @@ def has_schema(connection: sqlite3.Connection, path: Path | None) -> bool:
 
 def prepare(connection: sqlite3.Connection, path: Path | None) -> None:
     """Make a connection ready for writing, creating the tables of an empty database. It can be tried again."""
-    created = has_schema(connection, path)
+    created = is_ours(connection, path)
     flush_every_commit(connection)
+    # Rows of about 1 KB leave a quarter of a 4 KB page empty; small pages also make a commit write less.
+    connection.execute("PRAGMA page_size = 1024")
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA journal_size_limit = 16777216")
     if not created:
         with connection:
             connection.execute("BEGIN IMMEDIATE")
-            if not has_schema(connection, path):
+            if not is_ours(connection, path):
                 for statement in _SCHEMA:
                     connection.execute(statement)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -65,9 +66,11 @@ class GroupThread:
         self._waiting.append(job)
         return job
 
-    def stop(self) -> None:
-        """End the thread once it has served its group. Nothing may be submitted afterwards."""
-        self._handed_over.put(None)
+    def finish(self, last: object) -> Job:
+        """Serve one last request after those that wait, and end the thread."""
+        job = self.submit(last)
+        job.afterwards = lambda _: self._handed_over.put(None)
+        return job
 
     def join(self) -> None:
         self._thread.join()
@@ -82,13 +85,13 @@ class GroupThread:
 
     def _time_group(self) -> None:
         self._timing = True
-        group = self._group
-        self._loop.later(_LATE_AFTER, lambda: self._give_way(group))
+        group, worked = self._group, time.thread_time()
+        self._loop.later(_LATE_AFTER, lambda: self._give_way(group, time.thread_time() - worked))
 
-    def _give_way(self, timed: list[Job]) -> None:
+    def _give_way(self, timed: list[Job], loop_worked: float) -> None:
         """A loop that never rests starves the thread of the GIL, so it pauses for a group that is late."""
         self._timing = False
-        if self._group is timed and not self._stalled():
+        if self._group is timed and loop_worked > _LATE_AFTER / 3 and not self._stalled():
             self._collect(_PAUSE)
         if self._group:
             self._time_group()
