@@ -2,7 +2,8 @@
 
 A `call` is "ROUND.SLOT" for an agent, step or child, and "ROUND.SLOT.TURN.N" for a tool. What a child passes up
 to its parent is "PARENT_CALL/CHILD_CALL". An `item` is an index into the round's items. A `shape` says which
-declared types a JSON value stands for. User data is held in JSON form.
+declared types a JSON value stands for; `shapes` has one for each value of a list, or one for all. User data
+is held in JSON form.
 """
 
 from __future__ import annotations
@@ -74,6 +75,8 @@ class WorkflowConfigured(Payload, frozen=True):
     version: int
     phase: str
     budget: Budget | None = None
+    granted: Budget | None = None
+    """The `budget=` of a resume. It outranks the workflow's own from then on."""
     fields: list[str] = []
     """The keys of a dict's initial state, which tell a new key from one that the session deleted."""
 
@@ -87,6 +90,12 @@ class WorkflowFailed(Payload, frozen=True):
     error: dict[str, Any]
     unfinished: list[str] = []
     """The failed calls that a resume runs again."""
+
+
+class WorkflowPausing(Payload, frozen=True):
+    """A pause was asked for; the work in flight finishes first."""
+
+    event_name = "workflow:pausing"
 
 
 class WorkflowPaused(Payload, frozen=True):
@@ -136,7 +145,7 @@ class PhaseExited(Payload, frozen=True):
 class FanoutStarted(Payload, frozen=True):
     event_name = "fanout:started"
     items: list[Any]
-    shape: Any = None
+    shapes: list[Any] = []
     width: int = 1
     """How many works each item goes through; slot = item * width + the work's index."""
 
@@ -180,7 +189,7 @@ class InputRequested(Payload, frozen=True):
     data: Any = None
     deadline: datetime | None = None
     default: Any = None
-    shape: Any = None
+    shapes: list[Any] = []
     call: str | None = None
     """The tool or child that asks; None for the phase's own question."""
     child_position: int | None = None

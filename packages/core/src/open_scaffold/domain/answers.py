@@ -1,0 +1,77 @@
+"""Whether an answer fits its question. This needs the logged question alone, and no workflow code."""
+
+from typing import Any
+
+import msgspec
+
+from open_scaffold.domain.errors import InvalidAnswer, StateError, suggest
+from open_scaffold.domain.questions import Approve, Deny, InputRequest
+from open_scaffold.domain.values import plain
+
+
+def fit_answer(request: InputRequest, answer: Any) -> Any:
+    """The answer in JSON form, or `InvalidAnswer`."""
+    try:
+        data = plain(answer, "the answer")
+    except StateError as error:
+        raise _misfit(request, error.message) from error
+    match request.type:
+        case "approval" if request.schema is not None and isinstance(data, dict):
+            _check_decision(request, data)
+        case "approval" if not isinstance(data, bool):
+            raise _misfit(request, f"It takes True or False, not {_brief(data)}.")
+        case "freeform" if not isinstance(data, str):
+            raise _misfit(request, f"It takes text, not {_brief(data)}.")
+        case "choice" if option_index(request.options or [], data) is None:
+            options = [str(option) for option in request.options or []]
+            raise _misfit(request, f"{_brief(data)} is not one of {request.options}. {suggest(data, options)}")
+        case "form":
+            _check_schema(request, data)
+    return data
+
+
+def option_index(options: list[Any], answer: Any) -> int | None:
+    same = (
+        i for i, option in enumerate(options) if option == answer and (option is answer or _no_bool(option, answer))
+    )
+    return next(same, None)
+
+
+def decision_of(answer: Any) -> Approve | Deny:
+    """A logged answer to a tool's approval."""
+    if isinstance(answer, bool):
+        return Approve() if answer else Deny()
+    decision: Approve | Deny = msgspec.convert(answer, Approve | Deny)
+    return decision
+
+
+def _no_bool(*values: Any) -> bool:
+    return not any(isinstance(value, bool) for value in values)
+
+
+def _check_decision(request: InputRequest, data: dict[str, Any]) -> None:
+    try:
+        decision = decision_of(data)
+    except msgspec.ValidationError as error:
+        raise _misfit(request, f"It takes True, False, Approve(arguments=) or Deny(reason): {error}.") from None
+    if isinstance(decision, Approve) and decision.arguments is not None:
+        _check_schema(request, {**request.data["arguments"], **decision.arguments})
+
+
+def _check_schema(request: InputRequest, data: Any) -> None:
+    import jsonschema  # slow to import, and only forms need it
+    import referencing
+
+    # An empty registry, so that a `$ref` in an imported log is never fetched.
+    validator = jsonschema.Draft202012Validator(request.schema or {}, registry=referencing.Registry())
+    if fault := jsonschema.exceptions.best_match(validator.iter_errors(data)):
+        place = "".join(f"/{part}" for part in fault.absolute_path)
+        raise _misfit(request, f"{f'At {place}: ' if place else ''}{fault.message[:500]}.")
+
+
+def _brief(data: Any) -> str:
+    return repr(data)[:200]
+
+
+def _misfit(request: InputRequest, reason: str) -> InvalidAnswer:
+    return InvalidAnswer(f"That does not answer question {request.id} ({request.prompt[:200]!r}). {reason}")

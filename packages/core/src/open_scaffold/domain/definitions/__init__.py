@@ -1,0 +1,1 @@
+"""What users build: immutable definitions, checked when they are made."""

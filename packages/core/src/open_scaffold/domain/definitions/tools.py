@@ -1,0 +1,187 @@
+"""Functions that a model may call."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol, overload, runtime_checkable
+
+import attrs
+
+from open_scaffold.domain.definitions.checks import (
+    Duration,
+    check_callback,
+    check_instance,
+    check_setting,
+    check_storable,
+    factory,
+    optional_seconds,
+)
+from open_scaffold.domain.definitions.retry import Retry
+from open_scaffold.domain.errors import DefinitionError, suggest
+from open_scaffold.domain.messages import ToolSpec
+from open_scaffold.domain.state import from_json, json_schema
+
+ApprovalRule = bool | Callable[..., bool]
+
+
+@attrs.frozen(eq=False)
+class Tool:
+    """Made by `tool()`. `parse` turns a model's JSON arguments into keywords for `run`, or raises `StateError`."""
+
+    spec: ToolSpec
+    run: Callable[..., Any]
+    parse: Callable[[dict[str, Any]], dict[str, Any]]
+    approval: ApprovalRule = False
+    retry: Retry | None = None
+    timeout: float | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, **kwargs)
+
+    def needs_approval(self, arguments: dict[str, Any]) -> bool:
+        """The rule is given those of the arguments that it names, or with `**` all of them."""
+        if isinstance(self.approval, bool):
+            return self.approval
+        parameters = inspect.signature(self.approval).parameters
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        return bool(self.approval(**{k: v for k, v in arguments.items() if takes_all or k in parameters}))
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """Tools that need a connection, such as an MCP server's. A runtime shares one connection among equal toolsets."""
+
+    def connect(self) -> AbstractAsyncContextManager[Sequence[Tool]]: ...
+
+
+ToolLike = Tool | Toolset | Callable[..., Any]
+
+
+@overload
+def tool(
+    fn: Callable[..., Any],
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    approval: ApprovalRule = False,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+) -> Tool: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    approval: ApprovalRule = False,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+) -> Callable[[Callable[..., Any]], Tool]: ...
+@factory
+def tool(
+    fn: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    approval: ApprovalRule = False,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Offer a function, async or sync, to a model. Its signature and docstring give the schema. Also a decorator."""
+
+    def build(fn: Callable[..., Any]) -> Tool:
+        check_callback("tool()", "fn", fn, may_be_async=True)
+        called = name or getattr(fn, "__name__", "")
+        where = f"Tool {called!r}"
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", called):
+            raise DefinitionError(f"{where}: models take only letters, digits, _ and - in a name. Pass name=.")
+        check_instance(where, "retry", retry, Retry)
+        arguments = _arguments_type(where, called, fn)
+        names = [field.name for field in dataclasses.fields(arguments)]
+        _check_approval(where, approval, names)
+
+        def parse(given: dict[str, Any]) -> dict[str, Any]:
+            record = from_json(given, arguments, where=f"the arguments of {called}", strict=True)
+            return {name: getattr(record, name) for name in names}
+
+        spec = _spec(called, description, fn, arguments)
+        return Tool(spec, fn, parse, approval, retry, optional_seconds(where, "timeout", timeout))
+
+    return build if fn is None else build(fn)
+
+
+def as_tools(where: str, given: Iterable[ToolLike]) -> list[Tool | Toolset]:
+    """Plain functions become tools with the default settings."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise DefinitionError(f"{where}: tools must be a list, or a function of the state that gives one.")
+    tools = [each if isinstance(each, Tool | Toolset) else tool(each) for each in given]
+    by_name(where, [each for each in tools if isinstance(each, Tool)])
+    return tools
+
+
+def by_name(where: str, tools: Iterable[Tool]) -> dict[str, Tool]:
+    named: dict[str, Tool] = {}
+    for each in tools:
+        if named.setdefault(each.name, each) is not each:
+            raise DefinitionError(f"{where} has two tools named {each.name!r}. Give one another name=.")
+    return named
+
+
+def _arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
+    fields: list[Any] = []
+    inner = inspect.unwrap(getattr(fn, "func", fn))
+    try:
+        hints = typing.get_type_hints(inner if inspect.isroutine(inner) else type(inner).__call__, include_extras=True)
+    except NameError as error:
+        raise DefinitionError(
+            f"{where}: an annotation cannot be resolved ({error}). Define it in the module."
+        ) from None
+    for parameter in inspect.signature(fn).parameters.values():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise DefinitionError(f"{where}: a model passes arguments by name, so it cannot fill '{parameter}'.")
+        declared = hints.get(parameter.name, Any)
+        check_storable(where, f"the annotation of {parameter.name!r}", declared)
+        default = parameter.default
+        if default is parameter.empty:
+            fields.append((parameter.name, declared))
+        elif default.__hash__ is None:
+            fresh = functools.partial(copy.deepcopy, default)
+            fields.append((parameter.name, declared, dataclasses.field(default_factory=fresh)))
+        else:
+            fields.append((parameter.name, declared, default))
+    return dataclasses.make_dataclass(name, fields, kw_only=True)
+
+
+def _spec(name: str, description: str | None, fn: Callable[..., Any], arguments: type) -> ToolSpec:
+    import docstring_parser  # slow to import, and only tools need it
+
+    doc = docstring_parser.parse(inspect.getdoc(getattr(fn, "func", fn)) or "")
+    schema = {key: value for key, value in json_schema(arguments).items() if key not in ("title", "description")}
+    properties = schema.setdefault("properties", {})
+    for documented in doc.params:
+        if documented.arg_name in properties and documented.description:
+            properties[documented.arg_name] = {**properties[documented.arg_name], "description": documented.description}
+    return ToolSpec(name, description or (doc.description or "").strip(), {**schema, "additionalProperties": False})
+
+
+def _check_approval(where: str, approval: ApprovalRule, names: Sequence[str]) -> None:
+    check_setting(where, "approval", approval, bool)
+    if isinstance(approval, bool):
+        return
+    for parameter in inspect.signature(approval).parameters.values():
+        variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if not variadic and parameter.default is parameter.empty and parameter.name not in names:
+            raise DefinitionError(
+                f"{where}: approval is called with the tool's arguments by name, and there is no "
+                f"{parameter.name!r}. {suggest(parameter.name, names)}"
+            )

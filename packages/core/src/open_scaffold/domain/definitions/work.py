@@ -1,0 +1,231 @@
+"""The three kinds of work that a phase can run."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic
+
+import attrs
+from pyrsistent import pvector
+from typing_extensions import TypeVar
+
+from open_scaffold.domain.definitions.checks import (
+    Duration,
+    check_callback,
+    check_count,
+    check_instance,
+    check_name,
+    check_setting,
+    check_storable,
+    factory,
+    optional_seconds,
+)
+from open_scaffold.domain.definitions.retry import Retry
+from open_scaffold.domain.definitions.tools import Tool, ToolLike, as_tools
+from open_scaffold.domain.definitions.updates import Append
+from open_scaffold.domain.errors import DefinitionError, StateError
+from open_scaffold.domain.messages import Message
+from open_scaffold.domain.state import check_type, json_schema
+
+if TYPE_CHECKING:
+    from open_scaffold.domain.definitions.workflows import Workflow
+
+S = TypeVar("S", default=Any)
+
+# The `...` stands for the item, which is passed only under `for_each`.
+OfState = Callable[Concatenate[S, ...], Any]
+Update = Callable[Concatenate[Any, S, ...], object]
+PromptValue = str | Iterable[Message | Mapping[str, Any]]
+
+Callbacks = dict[str, tuple[Any, tuple[str, ...]]]
+"""For each argument that may hold a function: what it holds, and what that is called with."""
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Agent(Generic[S]):
+    """Made by `agent()`."""
+
+    kind: ClassVar[str] = "agent"
+    name: str
+    model: str | OfState[S]
+    prompt: str | OfState[S]
+    system: str | OfState[S] | None
+    output: Any
+    update: Update[S] | None
+    options: Mapping[str, Any] | OfState[S]
+    tools: Iterable[ToolLike] | OfState[S]
+    max_turns: int
+    transcript: Update[S] | None
+    retry: Retry | None
+    timeout: float | None
+    state: type[S] | None
+
+    @cached_property
+    def output_schema(self) -> dict[str, Any] | None:
+        return None if self.output is str else json_schema(self.output)
+
+    def callbacks(self) -> Callbacks:
+        of_state = {
+            name: (getattr(self, name), ("state",)) for name in ("model", "prompt", "system", "options", "tools")
+        }
+        return {
+            **of_state,
+            "update": (self.update, ("output", "draft")),
+            "transcript": (self.transcript, ("messages", "draft")),
+        }
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Step(Generic[S]):
+    """Made by `step()`."""
+
+    kind: ClassVar[str] = "step"
+    name: str
+    run: OfState[S]
+    output: Any
+    update: Update[S] | None
+    retry: Retry | None
+    timeout: float | None
+    state: type[S] | None
+
+    def callbacks(self) -> Callbacks:
+        return {"run": (self.run, ("state",)), "update": (self.update, ("output", "draft"))}
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Subflow(Generic[S]):
+    """Made by `subflow()`."""
+
+    kind: ClassVar[str] = "subflow"
+    workflow: Workflow[Any]
+    input: OfState[S] | None
+    update: Update[S] | None
+    state: type[S] | None
+
+    @property
+    def name(self) -> str:
+        return self.workflow.name
+
+    def callbacks(self) -> Callbacks:
+        return {"input": (self.input, ("state",)), "update": (self.update, ("child_state", "draft"))}
+
+
+Work = Agent[S] | Step[S] | Subflow[S]
+
+
+@factory
+def agent(
+    name: str,
+    *,
+    model: str | Callable[Concatenate[S, ...], str],
+    prompt: str | Callable[Concatenate[S, ...], PromptValue],
+    system: str | Callable[Concatenate[S, ...], str | None] | None = None,
+    output: Any = str,
+    update: Update[S] | None = None,
+    options: Mapping[str, Any] | Callable[Concatenate[S, ...], Mapping[str, Any]] | None = None,
+    tools: Iterable[ToolLike] | Callable[Concatenate[S, ...], Iterable[ToolLike]] = (),
+    max_turns: int = 50,
+    transcript: Update[S] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    state: type[S] | None = None,
+) -> Agent[S]:
+    """A model call: `prompt(state)` goes to `model`, and `update(output, draft)` records the reply.
+
+    With `tools` the call may take up to `max_turns` turns. `retry` and `timeout` apply to each turn.
+    """
+    check_name("an agent", name)
+    where = f"Agent {name!r}"
+    if not callable(model) and not (isinstance(model, str) and model.strip()):
+        raise DefinitionError(f"{where}: model must be text such as 'openai:gpt-5-mini', not {model!r}.")
+    check_setting(where, "prompt", prompt, str)
+    check_setting(where, "system", system, str | None)
+    check_setting(where, "options", options or {}, Mapping)
+    check_callback(where, "update", update)
+    check_callback(where, "transcript", transcript)
+    check_storable(where, "output", output)
+    check_count(where, "max_turns", max_turns)
+    check_instance(where, "retry", retry, Retry)
+    if not callable(tools) or isinstance(tools, Tool):
+        tools = pvector(as_tools(where, tools))  # type: ignore[arg-type]
+    return Agent(
+        name=name,
+        model=model,
+        prompt=prompt,
+        system=system,
+        output=output,
+        update=update,
+        options=options if callable(options) else dict(options or {}),
+        tools=tools,
+        max_turns=max_turns,
+        transcript=Append(transcript.field, each=True) if isinstance(transcript, Append) else transcript,
+        retry=retry,
+        timeout=optional_seconds(where, "timeout", timeout),
+        state=state,
+    )
+
+
+@factory
+def step(
+    name: str,
+    *,
+    run: OfState[S],
+    output: Any = Any,
+    update: Update[S] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    state: type[S] | None = None,
+) -> Step[S]:
+    """Plain Python, as durable as a model call. A sync `run` goes on a thread.
+
+    `output` defaults to the return annotation of `run`.
+    """
+    check_name("a step", name)
+    where = f"Step {name!r}"
+    if not callable(run):
+        raise DefinitionError(f"{where}: run must be a function of the state, not {run!r}.")
+    check_callback(where, "update", update)
+    check_storable(where, "output", output)
+    check_instance(where, "retry", retry, Retry)
+    return Step(
+        name=name,
+        run=run,
+        output=_return_type(run) if output is Any else output,
+        update=update,
+        retry=retry,
+        timeout=optional_seconds(where, "timeout", timeout),
+        state=state,
+    )
+
+
+@factory
+def subflow(
+    workflow: Workflow[Any],
+    *,
+    input: OfState[S] | None = None,
+    update: Update[S] | None = None,
+    state: type[S] | None = None,
+) -> Subflow[S]:
+    """Another workflow, run as a child session on `input(state)`. `update` gets the child's final state."""
+    if not hasattr(workflow, "phases"):
+        raise DefinitionError(f"subflow() takes a workflow, as made by workflow(), not {workflow!r}.")
+    where = f"Subflow {workflow.name!r}"
+    check_callback(where, "input", input)
+    check_callback(where, "update", update)
+    return Subflow(workflow=workflow, input=input, update=update, state=state)
+
+
+def resolve(setting: object, *arguments: Any) -> Any:
+    """A setting that may be a value or a function of the state."""
+    return setting(*arguments) if callable(setting) else setting
+
+
+def _return_type(function: Callable[..., Any]) -> Any:
+    try:
+        declared = typing.get_type_hints(function, include_extras=True).get("return", Any)
+        check_type(declared)
+    except (NameError, TypeError, StateError):
+        return Any
+    return declared

@@ -1,0 +1,176 @@
+"""A workflow: a state, and the phases that change it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, Generic
+
+import attrs
+from pyrsistent import PMap, pmap
+
+from open_scaffold.domain.definitions.checks import (
+    check_callback,
+    check_count,
+    check_instance,
+    check_name,
+    check_storable,
+    factory,
+)
+from open_scaffold.domain.definitions.phases import Phase, phase
+from open_scaffold.domain.definitions.updates import Append, Assign
+from open_scaffold.domain.definitions.work import S, Subflow, Work
+from open_scaffold.domain.errors import DefinitionError, StateError, suggest
+from open_scaffold.domain.state import dump_state, field_names, freeze, known_types, state_type
+from open_scaffold.domain.usage import Budget
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Workflow(Generic[S]):
+    """Made by `workflow()`. `phases` keeps the order that it was written in, which a `PMap` would not."""
+
+    name: str
+    initial_state: S
+    phases: Mapping[str, Phase[S]]
+    start_phase: str
+    start: Callable[[Any, S], object] | None
+    input: Any
+    on_signal: Callable[[Any, S], object] | None
+    max_steps: int | None
+    budget: Budget | None
+    version: int
+    migrate: Callable[[Any, int], Any] | None
+    renamed: PMap[str, str]
+
+    @cached_property
+    def state_type(self) -> type[S]:
+        return state_type(self.initial_state)
+
+    @cached_property
+    def works(self) -> list[Work[S]]:
+        return [work for each in self.phases.values() for work in each.works]
+
+    @cached_property
+    def known_types(self) -> Mapping[str, type]:
+        """The only classes that a logged value can come back as."""
+        outputs = [work.workflow.state_type if isinstance(work, Subflow) else work.output for work in self.works]
+        inputs = [work.workflow.input for work in self.works if isinstance(work, Subflow)]
+        questions = [each.human for each in self.phases.values() if each.human]
+        answers = [question.output for question in questions]
+        options = [type(option) for q in questions if not callable(q.options) for option in q.options]  # type: ignore[union-attr,unused-ignore]
+        functions = [function for each in self.phases.values() for function in each.functions()]
+        if self.start:
+            functions.append(self.start)
+        return known_types(self.state_type, self.input, *outputs, *inputs, *answers, *options, functions=functions)
+
+
+@factory
+def workflow(
+    name: str,
+    *,
+    initial_state: S,
+    phases: Mapping[str, Phase[S]] | None = None,
+    start_phase: str | None = None,
+    agent: Work[S] | None = None,
+    until: Callable[[S], object] | None = None,
+    start: Callable[[Any, S], object] | None = None,
+    input: Any = Any,
+    on_signal: Callable[[Any, S], object] | None = None,
+    max_steps: int | None = 10_000,
+    budget: Budget | None = None,
+    version: int = 1,
+    migrate: Callable[[Any, int], Any] | None = None,
+    renamed: Mapping[str, str] | None = None,
+) -> Workflow[S]:
+    """Either `phases`, or one `agent` that repeats `until` the state says stop.
+
+    `start(input, draft)` puts the input into the state. `max_steps` bounds the rounds; None lifts it.
+    """
+    check_name("a workflow", name)
+    where = f"Workflow {name!r}"
+    if (phases is None) == (agent is None) or (phases is not None and until is not None):
+        raise DefinitionError(f"{where}: give either phases, or agent and until.")
+    if phases is None:
+        phases = {"main": phase(run=agent, until=until, next="done"), "done": phase.terminal()}
+    if not isinstance(phases, Mapping) or not phases:
+        raise DefinitionError(f"{where}: phases must be a dict of at least one name and its phase(), not {phases!r}.")
+    check_callback(where, "start", start, ["input", "draft"])
+    check_callback(where, "on_signal", on_signal, ["value", "draft"])
+    check_callback(where, "migrate", migrate, ["json_state", "from_version"])
+    check_storable(where, "input", input)
+    check_count(where, "version", version)
+    check_instance(where, "budget", budget, Budget)
+    check_instance(where, "renamed", renamed, Mapping)
+    if max_steps is not None:
+        check_count(where, "max_steps", max_steps)
+    built = Workflow(
+        name=name,
+        initial_state=_frozen_state(where, initial_state),
+        phases=MappingProxyType(dict(phases)),
+        start_phase=next(iter(phases)) if start_phase is None else start_phase,
+        start=start,
+        input=input,
+        on_signal=on_signal,
+        max_steps=max_steps,
+        budget=budget,
+        version=version,
+        migrate=migrate,
+        renamed=pmap(renamed or {}),
+    )
+    _check_routes(where, built)
+    _check_fields(where, built)
+    return built
+
+
+def _frozen_state(where: str, state: S) -> S:
+    if isinstance(state, type):
+        raise DefinitionError(f"{where}: initial_state is a class. Pass an instance: {state.__name__}().")
+    try:
+        frozen = freeze(state)
+        if isinstance(dump_state(frozen), dict):
+            return frozen
+        fault = f"{state!r} has no fields."
+    except StateError as error:
+        fault = error.message
+    raise DefinitionError(
+        f"{where}: initial_state must be a storable dataclass, attrs class, Struct, pydantic model or dict. {fault}"
+    )
+
+
+def _check_routes(where: str, built: Workflow[Any]) -> None:
+    targets = {"start_phase": built.start_phase, **{f"renamed[{old!r}]": new for old, new in built.renamed.items()}}
+    for name, each in built.phases.items():
+        check_name(f"a phase of {built.name!r}", name)
+        if not isinstance(each, Phase):
+            raise DefinitionError(f"{where}: phase {name!r} must be made by phase() or phase.terminal(), not {each!r}.")
+        if isinstance(each.next, str):
+            targets[f"the next of phase {name!r}"] = each.next
+    for label, target in targets.items():
+        if target not in built.phases:
+            raise DefinitionError(f"{where}: {label} is {target!r}, which is no phase. {suggest(target, built.phases)}")
+
+
+def _check_fields(where: str, built: Workflow[Any]) -> None:
+    for work in built.works:
+        if isinstance(work.state, type) and field_names(work.state) and not issubclass(built.state_type, work.state):
+            raise DefinitionError(
+                f"{where}: {work.kind} {work.name!r} is written for {work.state.__name__}, "
+                f"but the state is a {built.state_type.__name__}."
+            )
+    declared = field_names(built.state_type)
+    fields = list(built.initial_state) if declared is None else declared
+    for update in (built.start, built.on_signal, *(f for each in built.phases.values() for f in each.functions())):
+        if not isinstance(update, Assign | Append):
+            continue
+        named = f"{type(update).__name__.lower()}({update.field!r})"
+        if update.field not in fields:
+            # A dict may gain keys, so there only a near miss counts as a misspelling.
+            if declared is not None or difflib.get_close_matches(update.field, fields, cutoff=0.7):
+                raise DefinitionError(f"{where}: {named} names no field of the state. {suggest(update.field, fields)}")
+        elif isinstance(update, Append):
+            state = built.initial_state
+            value = state[update.field] if declared is None else getattr(state, update.field)
+            if value is not None and not hasattr(value, "append"):
+                raise DefinitionError(f"{where}: {named} needs a list, but that field holds {value!r}.")

@@ -1,0 +1,139 @@
+"""One model turn of an agent's call."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.definitions.tools import Tool
+from open_scaffold.domain.definitions.work import Agent, resolve
+from open_scaffold.domain.errors import ProviderError, ScaffoldError, StateError
+from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, ToolActivity
+from open_scaffold.domain.outputs import read_output
+from open_scaffold.domain.text import storable
+from open_scaffold.domain.usage import Usage
+from open_scaffold.domain.values import plain
+from open_scaffold.engine.budgets import check_budgets, has_dollar_budget
+from open_scaffold.engine.cursor import AgentCall, order_of
+from open_scaffold.engine.failures import retry_at, work_error
+from open_scaffold.engine.scene import Move
+from open_scaffold.engine.session import Session
+from open_scaffold.engine.starts import decode_prompt
+from open_scaffold.engine.steps import elapsed_ms
+from open_scaffold.engine.tools import approvals, told, tools_of
+from open_scaffold.services.provider import Stream
+
+MAX_REPAIRS = 2
+"""How often output that does not fit its type is sent back."""
+
+
+async def run_turn(session: Session, call: AgentCall) -> Move:
+    scene = session.scene()
+    agent = scene.work(call.slot)
+    assert isinstance(agent, Agent)
+    turn = f"{call.id}.{call.turn}"
+    began = time.perf_counter()
+    try:
+        tools = await tools_of(session, agent, call)
+        options = resolve(agent.options, scene.state, *scene.item(call.item))
+        reply, key = await session.runtime.models.complete(
+            _request(agent, call, tools, options),
+            _stream(session, call),
+            take=session.id,
+            order=order_of(turn),
+            occurrence=lambda key: _occurrence(session, key, turn),
+            admit=lambda: check_budgets(session),
+            timeout=agent.timeout,
+            needs_price=await has_dollar_budget(session),
+        )
+        return Move(_outcome(agent, call, tools, reply, key, elapsed_ms(began)))
+    except Exception as cause:
+        error = work_error(agent, call.item, cause)
+        used = msgspec.convert(cause.details.get("usage"), Usage | None) if isinstance(cause, ScaffoldError) else None
+        if wake_at := retry_at(agent.retry, call.failures + 1, cause, session.runtime.clock.now()):
+            return Move(ev.AgentRetried(call.id, agent.name, error.to_dict(), call.starts, wake_at, used, call.item))
+        return Move(ev.AgentFailed(call.id, agent.name, error.to_dict(), call.starts, used, call.item), error=error)
+
+
+def _request(agent: Agent[Any], call: AgentCall, tools: Mapping[str, Tool], options: Mapping[str, Any]) -> ModelRequest:
+    prompt = decode_prompt(call.prompt or "")
+    system = [prompt.system, *(message.text for message in prompt.messages if message.role == "system")]
+    return ModelRequest(
+        agent=agent.name,
+        model=call.model or "",
+        system="\n\n".join(filter(None, system)) or None,
+        messages=[*(message for message in prompt.messages if message.role != "system"), *call.messages],
+        tools=[tool.spec for tool in tools.values()],
+        output_schema=agent.output_schema,
+        options=dict(options or {}),
+    )
+
+
+def _outcome(
+    agent: Agent[Any], call: AgentCall, tools: Mapping[str, Tool], reply: Reply, key: str, duration_ms: int
+) -> ev.Payload:
+    text = reply.output
+    shared: dict[str, Any] = {
+        "provider_data": reply.provider_data,
+        "usage": reply.usage,
+        "recording": key,
+        "item": call.item,
+        "duration_ms": duration_ms,
+    }
+    if reply.tool_calls:
+        return ev.AgentReplied(
+            call.id, agent.name, text, reply.tool_calls, approvals(tools, reply.tool_calls), **shared
+        )
+    try:
+        output = read_output(text, agent.output)
+    except StateError as misfit:
+        if call.repairs < MAX_REPAIRS:
+            feedback = f"{misfit.message} Reply again, with only JSON that fits the schema."
+            return ev.AgentReplied(call.id, agent.name, text, feedback=feedback, **shared)
+        message = f"The output still did not fit after {MAX_REPAIRS + 1} tries. {misfit.message}"
+        raise ProviderError("INVALID_OUTPUT", message, details={"usage": msgspec.to_builtins(reply.usage)}) from misfit
+    turns = call.turn - 1 + reply.turns
+    return ev.AgentCompleted(call.id, agent.name, output, None if output == text else text, turns=turns, **shared)
+
+
+def _stream(session: Session, call: AgentCall) -> Stream:
+    kinds = {
+        "text": ev.TextDelta(call.id, call.name, "", call.item, call.turn, call.starts),
+        "thinking": ev.ThinkingDelta(call.id, call.name, "", call.item, call.turn, call.starts),
+    }
+
+    def stream(piece: StreamChunk | ToolActivity) -> None:
+        if isinstance(piece, ToolActivity):
+            session.play(Move(_external_tool(call, piece), caused_by=call.event_id))
+            session.on_trickle()
+        elif piece.delta:
+            session.stream(kinds[piece.type], piece.delta)
+
+    return stream
+
+
+def _external_tool(call: AgentCall, activity: ToolActivity) -> ev.Payload:
+    id, name = storable(f"{call.id}.{call.turn}.{activity.call.id}"), storable(activity.call.name)
+    if activity.result is None:
+        return ev.ToolCalled(id, name, plain(activity.call.arguments, "a tool's arguments"), call.starts, external=True)
+    return ev.ToolResult(id, name, told(activity.result), activity.is_error, external=True)
+
+
+async def _occurrence(session: Session, key: str, turn: str) -> int:
+    """How many earlier turns of this session sent the same request, in this run or before it."""
+    if session.sendings is None:
+        earlier: dict[str, list[str]] = {}
+        async for page in session.runtime.history.pages(session.id, 0, session.opened_at):
+            for event in page:
+                if sent := getattr(event.payload, "recording", None):
+                    earlier.setdefault(sent, []).append(event.id)
+        if session.sendings is None:
+            session.sendings = earlier
+    turns = session.sendings.setdefault(key, [])
+    if turn not in turns:
+        turns.append(turn)
+    return turns.index(turn)

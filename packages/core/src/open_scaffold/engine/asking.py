@@ -1,0 +1,71 @@
+"""A phase's question as an event, and its logged answer as a value."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.answers import option_index
+from open_scaffold.domain.definitions.human import Question
+from open_scaffold.domain.definitions.work import resolve
+from open_scaffold.domain.errors import DefinitionError
+from open_scaffold.domain.state import from_json, json_schema, to_json
+from open_scaffold.domain.text import storable
+from open_scaffold.domain.values import load_at, plain, store_each
+from open_scaffold.engine.cursor import Cursor
+from open_scaffold.engine.scene import Move, Scene
+
+
+def question_id(cursor: Cursor) -> str:
+    return f"q{cursor.length}-{cursor.origin[:8]}"
+
+
+def ask(scene: Scene, question: Question, refused: tuple[Any, str] | None = None) -> Move:
+    """`refused` is an answer that fitted the schema but not the type's own checks, and why: it is asked again."""
+    prompt = storable(str(scene.call("the question's prompt", resolve, question.prompt, scene.state)))
+    asked = ev.InputRequested(question_id(scene.cursor), question.type, prompt)
+    if question.type == "choice":
+        asked = _with_options(scene, question, asked)
+    elif question.type == "form":
+        initial = plain(scene.call("the form's initial", resolve, question.initial, scene.state), "the form's initial")
+        asked = replace(asked, schema=_closed(json_schema(question.output)), data=initial)
+    if refused is not None:
+        asked = replace(asked, prompt=f"{prompt}\n\nThe last answer was refused: {refused[1]}", data=refused[0])
+    if question.timeout is not None:
+        default = _default(scene, question, asked)
+        asked = replace(asked, deadline=scene.now + timedelta(seconds=question.timeout), default=default)
+    return Move(asked)
+
+
+def answer_value(scene: Scene, question: Question, asked: ev.InputRequested, response: ev.InputResponse) -> Any:
+    if asked.options is not None:
+        index = option_index(asked.options, response.answer) or 0
+        return load_at(asked.options, asked.shapes, index, scene.workflow.known_types)
+    return from_json(response.answer, question.output, where="the answer")
+
+
+def _with_options(scene: Scene, question: Question, asked: ev.InputRequested) -> ev.InputRequested:
+    given = scene.call("the question's options", lambda: list(resolve(question.options, scene.state)))
+    if not given:
+        raise DefinitionError(f"In phase {scene.cursor.phase!r}, the choice has no options, so nobody could answer it.")
+    options, shapes = store_each(given, scene.workflow.known_types, "an option")
+    return replace(asked, options=options, shapes=shapes)
+
+
+def _default(scene: Scene, question: Question, asked: ev.InputRequested) -> Any:
+    if asked.options is None:
+        return to_json(question.default, question.output, where="the default")
+    default = plain(question.default, "the default")
+    if option_index(asked.options, default) is None:
+        raise DefinitionError(
+            f"In phase {scene.cursor.phase!r}, the default {default!r} is not one of {asked.options}."
+        )
+    return default
+
+
+def _closed(schema: dict[str, Any]) -> dict[str, Any]:
+    """A misspelt field in an answer is refused, not dropped."""
+    return {"additionalProperties": False, **schema} if "properties" in schema else schema

@@ -1,0 +1,162 @@
+"""Running a child session for its parent: what the child shows goes up, and answers and pauses go down."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from msgspec.structs import replace
+from returns.result import Result
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.definitions.work import Subflow
+from open_scaffold.domain.errors import (
+    BudgetExceeded,
+    CannotResume,
+    ScaffoldError,
+    SessionBusy,
+    SessionFinished,
+    SessionNotFound,
+    WorkflowError,
+    caused,
+)
+from open_scaffold.domain.results import WorkflowResult
+from open_scaffold.domain.session import Letter
+from open_scaffold.domain.state import to_json
+from open_scaffold.domain.values import load_value
+from open_scaffold.engine import inbox
+from open_scaffold.engine.cursor import ChildCall
+from open_scaffold.engine.opening import Order
+from open_scaffold.engine.scene import Move
+from open_scaffold.engine.session import Driver, Session
+from open_scaffold.services.results import unwrap
+
+if TYPE_CHECKING:
+    from open_scaffold.engine.runtime import Runtime
+
+Interpret = Callable[["Runtime", Order], Awaitable[Result[WorkflowResult[Any], ScaffoldError]]]
+
+_SHOWN = (ev.TextDelta, ev.ThinkingDelta, ev.InputRequested, ev.Progress, ev.Emitted)
+_FINISHED_WORK = (ev.StepCompleted, ev.AgentCompleted, ev.AgentReplied, ev.ToolResult, ev.ChildProgressed)
+
+
+async def run_child(session: Session, call: ChildCall, interpret: Interpret) -> Move:
+    """Advance the child until it ends or waits. It never waits by itself: its timers become the parent's."""
+    subflow = session.scene().work(call.slot)
+    assert isinstance(subflow, Subflow)
+    try:
+        result = await _advance(session, call, subflow, interpret)
+        if result.status == "aborted":
+            raise WorkflowError(f"it was aborted: {result.reason}", code="ABORTED")
+    except ScaffoldError as cause:
+        if _stops_the_run(cause) and not await _has_failed(session, call):
+            raise
+        error = cause if isinstance(cause, BudgetExceeded) else _child_error(call, cause)
+        return Move(ev.ChildFailed(call.id, call.name, error.to_dict(), call.item), error=error)
+    if result.status == "completed":
+        return Move(
+            ev.ChildCompleted(call.id, call.name, to_json(result.state, subflow.workflow.state_type), call.item)
+        )
+    if result.status != "waiting":
+        return Move(ev.ChildWaiting(call.id))
+    info = unwrap(await session.runtime.store.get(call.session_id))
+    return Move(ev.ChildWaiting(call.id, [request.id for request in result.pending], info.wake_at))
+
+
+async def pass_down(session: Session, payload: ev.Payload, running: Collection[str]) -> None:
+    """Reach the children that are running now. The others get their answers when they next run."""
+    if not isinstance(payload, ev.InputResponse | ev.WorkflowPausing):
+        return
+    for child in session.cursor.children:
+        if child.id in running and isinstance(payload, ev.WorkflowPausing):
+            await _post(session, child, inbox.letter("pause"))
+        elif child.id in running and payload in child.answers:
+            await _post_answers(session, child)
+
+
+async def _advance(
+    session: Session, call: ChildCall, subflow: Subflow[Any], interpret: Interpret
+) -> WorkflowResult[Any]:
+    runtime, child = session.runtime, subflow.workflow
+    known = session.workflow.known_types
+    order = Order(
+        workflow=child,
+        input=None if call.input is None else load_value(call.input, call.shape, child.input, known, "the input"),
+        session_id=call.session_id,
+        metadata=session.journal.info.metadata,
+        budget=session.cursor.granted if child.budget else None,
+        driver=Driver(
+            waits_for_timers=False,
+            draining=lambda: session.cursor.pausing or session.driver.draining(),
+            committed=lambda events: _pass_up(session, call, events),
+            parent=session,
+        ),
+    )
+    while True:
+        await _post_answers(session, call)
+        await _catch_up(session, call)
+        try:
+            return unwrap(await interpret(runtime, order))
+        except SessionBusy:
+            await anyio.sleep(0.05)
+
+
+async def _catch_up(session: Session, call: ChildCall) -> None:
+    """Pass up what the child logged while no parent was listening."""
+    with suppress(SessionNotFound):
+        info = unwrap(await session.runtime.store.get(call.session_id))
+        async for page in session.runtime.history.pages(info.id, _passed_up(session, call), info.length):
+            _pass_up(session, call, page)
+
+
+def _pass_up(session: Session, call: ChildCall, events: Iterable[ev.Event]) -> None:
+    """Each event that goes up carries the child's position, so that it goes up exactly once."""
+    for event in events:
+        payload, position = event.payload, event.position + 1
+        if position <= _passed_up(session, call):
+            continue
+        usage = getattr(payload, "usage", None)
+        if isinstance(payload, _SHOWN):
+            shown = replace(payload, call=f"{call.id}/{payload.call or ''}", child_position=position)
+            session.play(Move(shown, caused_by=call.event_id), event.name)
+        elif usage is not None or isinstance(payload, _FINISHED_WORK):
+            session.play(Move(ev.ChildProgressed(call.id, position, usage), caused_by=call.event_id))
+        else:
+            continue
+        session.wakeup.set()
+
+
+def _passed_up(session: Session, call: ChildCall) -> int:
+    latest = session.cursor.calls[call.id]
+    assert isinstance(latest, ChildCall)
+    return latest.position
+
+
+async def _post_answers(session: Session, child: ChildCall) -> None:
+    for answer in child.answers:
+        await _post(
+            session, child, inbox.answer_letter(answer.id, answer.answer, answer.by, timed_out=answer.timed_out)
+        )
+
+
+async def _post(session: Session, child: ChildCall, letter: Letter) -> None:
+    with suppress(SessionNotFound, SessionFinished):
+        await inbox.post(session.runtime, child.session_id, letter)
+
+
+def _stops_the_run(error: ScaffoldError) -> bool:
+    """A fault of the store or the deploy is no failure of the child, and so none of the parent."""
+    return error.category == "infrastructure" or isinstance(error, CannotResume)
+
+
+async def _has_failed(session: Session, call: ChildCall) -> bool:
+    return (await session.runtime.store.get(call.session_id)).map(lambda info: info.status == "failed").value_or(False)
+
+
+def _child_error(call: ChildCall, cause: ScaffoldError) -> ScaffoldError:
+    """It keeps the cause's type and code, so a handler treats a child's failure like its own phase's."""
+    error = ScaffoldError.from_dict({**cause.to_dict(), "message": f"In child {call.name!r}: {cause.message}"})
+    error.details["childSessionId"] = call.session_id
+    return caused(error, cause.__cause__ or cause)

@@ -1,0 +1,96 @@
+"""A stored session under today's code: it is migrated, or refused with nothing changed. No I/O."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.definitions.work import Agent, Step, Subflow
+from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.domain.errors import CannotResume, ScaffoldError, describe, suggest
+from open_scaffold.domain.state import diff, dump_state, field_names, load_state, to_json
+from open_scaffold.domain.usage import Budget
+from open_scaffold.engine.cursor import AgentCall, ChildCall, Cursor, StepCall, ToolRun
+
+_KINDS: dict[type, type] = {StepCall: Step, AgentCall: Agent, ChildCall: Subflow}
+
+
+def configuration(workflow: Workflow[Any], phase: str, granted: Budget | None) -> ev.WorkflowConfigured:
+    fields = list(workflow.initial_state) if field_names(workflow.state_type) is None else []
+    return ev.WorkflowConfigured(workflow.version, phase, workflow.budget, granted, fields)
+
+
+def upgraded_state(workflow: Workflow[Any], cursor: Cursor, stored: Any) -> tuple[Any, ev.StateUpdated | None]:
+    """The typed state, and the event to log if `migrate` or new fields changed it."""
+    version = cursor.state_version or 1
+    if version > workflow.version:
+        raise CannotResume(
+            f"The session is at version {version} of {workflow.name!r}, but this code is version {workflow.version}. "
+            "Run it with the newer code."
+        )
+    data = to_json(stored)
+    try:
+        if version < workflow.version and workflow.migrate is not None:
+            migrated = workflow.migrate(data, version)
+            data = to_json(data if migrated is None else migrated, where="what migrate gave")
+        state = load_state(_with_new_fields(workflow, cursor, data), workflow.state_type)
+    except Exception as error:
+        fix = (
+            "Mend migrate." if version < workflow.version and workflow.migrate else "Raise version, and give a migrate."
+        )
+        problem = "does not fit today's code" if isinstance(error, ScaffoldError) else "could not be migrated"
+        raise CannotResume(f"The session's state, of version {version}, {problem}: {describe(error)} {fix}") from error
+    patches = diff(stored, dump_state(state))
+    if not patches and version == workflow.version:
+        return state, None
+    return state, ev.StateUpdated(patches=patches, source="deploy", version=workflow.version)
+
+
+def continuation(workflow: Workflow[Any], cursor: Cursor, budget: Budget | None) -> ev.WorkflowConfigured | None:
+    """Check that the session can go on from where it is. Gives the event to log if the code has changed."""
+    phase = stored = cursor.destination or workflow.start_phase
+    if phase not in workflow.phases or (cursor.version or 1) < workflow.version:
+        phase = workflow.renamed.get(phase, phase)
+    if phase not in workflow.phases:
+        raise CannotResume(
+            f"The session is in phase {phase!r}, which {workflow.name!r} no longer has. "
+            f"{suggest(phase, workflow.phases)} If it was renamed, add renamed={{{phase!r}: 'new name'}}."
+        )
+    if cursor.entering is None and cursor.round.route is None:
+        _check_round(workflow, phase, cursor)
+    today = configuration(workflow, phase, budget or cursor.granted)
+    logged = ev.WorkflowConfigured(cursor.version or 1, stored, cursor.budget, cursor.granted, cursor.fields)
+    return None if today == logged else today
+
+
+def _with_new_fields(workflow: Workflow[Any], cursor: Cursor, data: Any) -> Any:
+    """A field that the stored state lacks starts as it would in a new session."""
+    initial = dump_state(workflow.initial_state)
+    return {
+        **data,
+        **{name: value for name, value in initial.items() if name not in data and name not in cursor.fields},
+    }
+
+
+def _check_round(workflow: Workflow[Any], name: str, cursor: Cursor) -> None:
+    """A result must never reach another work's update, nor an answer another question's `on_response`."""
+    phase, now = workflow.phases[name], cursor.round
+
+    def refuse(change: str) -> CannotResume:
+        return CannotResume(
+            f"The session is partway through phase {name!r}, but {change}. "
+            "Finish it with the old code, or fork it from before this round."
+        )
+
+    if now.question is not None and not now.answered and (phase.human and phase.human.type) != now.question.type:
+        raise refuse(f"that phase no longer asks the {now.question.type} question that it is at")
+    if now.question is not None or now.timer is not None or now.untouched:
+        return
+    if (now.fanout and now.fanout.width) != (phase.for_each and len(phase.works)):
+        raise refuse("its for_each, or how many works that runs, has changed")
+    for call in (*cursor.calls.values(), *(outcome.call for outcome in now.outcomes.values())):
+        if not isinstance(call, ToolRun):
+            index = call.slot % now.fanout.width if now.fanout else call.slot
+            work = phase.works[index] if index < len(phase.works) else None
+            if work is None or work.name != call.name or not isinstance(work, _KINDS[type(call)]):
+                raise refuse(f"{call.name!r} is no longer its work number {index + 1}")

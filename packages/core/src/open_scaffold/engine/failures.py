@@ -1,0 +1,48 @@
+"""What a failed attempt becomes: another attempt, or an error that names the work."""
+
+from __future__ import annotations
+
+import random
+from datetime import datetime, timedelta
+from typing import Any
+
+from open_scaffold.domain.definitions.retry import PROVIDER_RETRY, Retry
+from open_scaffold.domain.definitions.work import Agent, Step
+from open_scaffold.domain.errors import (
+    AgentError,
+    BudgetExceeded,
+    ConfigError,
+    ProviderError,
+    RecordingNotFound,
+    ScaffoldError,
+    StepError,
+    caused,
+    describe,
+)
+
+
+def work_error(work: Agent[Any] | Step[Any], item: int | None, cause: BaseException) -> ScaffoldError:
+    """Faults of the budget, the set-up or the recordings are not the work's own, so they keep their types."""
+    if isinstance(cause, BudgetExceeded | ConfigError | RecordingNotFound):
+        return cause
+    typed = cause if isinstance(cause, ScaffoldError) else None
+    place = "" if item is None else f" on item {item}"
+    error = (AgentError if isinstance(work, Agent) else StepError)(
+        f"{work.kind.capitalize()} {work.name!r} failed{place}: {describe(cause)}",
+        code=typed.code if typed else None,
+        retryable=bool(typed and typed.retryable),
+        details={**(typed.details if typed else {}), "name": work.name, **({} if item is None else {"item": item})},
+    )
+    if typed is not None:
+        error.category = typed.category
+    return caused(error, cause)
+
+
+def retry_at(policy: Retry | None, failures: int, cause: BaseException, now: datetime) -> datetime | None:
+    """When to try again after that many failures, this one included; None for never."""
+    if policy is None and isinstance(cause, ProviderError):
+        policy = PROVIDER_RETRY
+    if policy is None or failures >= policy.attempts or (isinstance(cause, ScaffoldError) and not cause.retryable):
+        return None
+    asked = cause.retry_after if isinstance(cause, ProviderError) else None
+    return now + timedelta(seconds=max(policy.delay(failures, random.random()), min(asked or 0, 86_400)))

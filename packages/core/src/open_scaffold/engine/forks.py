@@ -1,0 +1,79 @@
+"""Forks: new sessions that share the first events of another."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.errors import InvalidInput, SessionNotFound, StateError
+from open_scaffold.domain.session import SessionInfo
+from open_scaffold.domain.state import apply_patches, diff
+from open_scaffold.domain.values import plain
+from open_scaffold.engine.history import CURSOR, STATE, checked_position
+from open_scaffold.engine.opening import new_journal
+from open_scaffold.services.results import unwrap
+from open_scaffold.services.store import NewSession
+
+if TYPE_CHECKING:
+    from open_scaffold.engine.runtime import Runtime
+
+
+async def fork(
+    runtime: Runtime, source: SessionInfo, position: int | None, patches: Sequence[Mapping[str, Any]]
+) -> SessionInfo:
+    position = checked_position(source, position)
+    # At the end of a log that is at rest, children may have finished work that their parent never heard of.
+    whole = position == source.length and source.status != "running"
+    forks = await _forks(runtime, source, position, patches, whole=whole, parent=None)
+    if not forks:
+        raise InvalidInput(f"Session {source.id} has no state yet at position {position}. Fork it later in its log.")
+    unwrap(await runtime.store.create(forks))
+    runtime.bus.publish(forks[0].info.id, ())
+    return forks[0].info
+
+
+async def _forks(
+    runtime: Runtime,
+    source: SessionInfo,
+    position: int,
+    patches: Sequence[Mapping[str, Any]],
+    *,
+    whole: bool,
+    parent: str | None,
+) -> list[NewSession]:
+    """The fork, followed by those of its unfinished children; nothing where there is no state yet."""
+    cursor, _ = await runtime.history.load(CURSOR, source, position)
+    if cursor.state_version is None:
+        return []
+    journal = new_journal(runtime, source.workflow, None, source.metadata, cursor)
+    journal.info = replace(journal.info, forked_from=source.id, forked_at=position)
+    children: dict[str, str] = {}
+    descendants: list[NewSession] = []
+    for call in cursor.children:
+        own = []
+        with suppress(SessionNotFound):
+            child = unwrap(await runtime.store.get(call.session_id))
+            at = child.length if whole else call.position
+            own = await _forks(runtime, child, at, (), whole=whole, parent=journal.info.id)
+        # A child that had done nothing yet simply starts afresh, under an id of its own.
+        children[call.id] = own[0].info.id if own else uuid.uuid4().hex
+        descendants += own
+    journal.emit(ev.WorkflowForked(source.id, parent, children))
+    if patches:
+        journal.emit(ev.StateUpdated(patches=await _checked(runtime, source, position, patches), source="fork"))
+    return [journal.as_new_session("paused", shares=source.id), *descendants]
+
+
+async def _checked(
+    runtime: Runtime, source: SessionInfo, position: int, patches: Sequence[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
+    state, _ = await runtime.history.load(STATE, source, position)
+    patched = apply_patches(state, plain(patches, "the patches"))
+    if not isinstance(patched, dict):
+        raise StateError(f"The patches would make the state {patched!r:.80}, but it must stay an object.")
+    return diff(state, patched)

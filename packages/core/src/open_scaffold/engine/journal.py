@@ -1,0 +1,181 @@
+"""The one writer of a session: it holds the lease, and appends, then publishes."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import anyio
+from msgspec.structs import replace
+from returns.result import Failure, Result
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.errors import ScaffoldError, StoreError
+from open_scaffold.domain.session import FINAL, Letter, SessionInfo, Status
+from open_scaffold.domain.state import dump_state
+from open_scaffold.engine.cursor import Cursor, order_of
+from open_scaffold.engine.fold import fold
+from open_scaffold.engine.history import CURSOR, STATE, next_due
+from open_scaffold.services.results import unwrap
+from open_scaffold.services.store import Lease, NewSession
+
+if TYPE_CHECKING:
+    from open_scaffold.engine.runtime import Runtime
+
+T = TypeVar("T")
+logger = logging.getLogger("open_scaffold")
+
+_WRITE_RETRY_DELAYS = (0.01, 0.1, 0.5)
+_SLOW_FAILURE = 2.0
+"""A write that took this many seconds to fail has already been waited for by the store."""
+
+
+class Journal:
+    """`emit` moves the cursor at once; nobody else sees the event until `commit` has flushed it.
+
+    Only one task commits. After a failed commit the cursor is ahead of the log, so the journal must be dropped.
+    """
+
+    def __init__(self, runtime: Runtime, info: SessionInfo, cursor: Cursor, lease: Lease | None = None) -> None:
+        self.runtime = runtime
+        self.info = info
+        self.cursor = cursor
+        self.state: Any = None
+        """The typed state, where the workflow's code is at hand."""
+        self.has_letters = lease is not None
+        self.cursor_due = self.state_due = next_due()
+        self._lease = lease
+        self._writer = secrets.token_hex(6)
+        self._events: list[ev.Event] = []
+        self._letters_taken = 0
+
+    @classmethod
+    async def acquire(cls, runtime: Runtime, session_id: str) -> Journal:
+        with anyio.CancelScope(shield=True):
+            lease = unwrap(await runtime.store.acquire(session_id))
+        try:
+            info = unwrap(await runtime.store.get(session_id))
+            cursor, due = await runtime.history.load(CURSOR, info)
+        except BaseException:
+            await _release(runtime, lease)
+            raise
+        journal = cls(runtime, info, cursor, lease)
+        journal.cursor_due = due
+        return journal
+
+    def emit(self, payload: ev.Payload, caused_by: str | None = None, name: str | None = None) -> ev.Event:
+        position = self.cursor.length
+        event = ev.Event(
+            f"{self._writer}-{position}",
+            self.info.id,
+            position,
+            name or payload.event_name,
+            payload,
+            self.runtime.clock.now(),
+            caused_by or self.cursor.last_id or None,
+        )
+        self.cursor = fold(self.cursor, event)
+        self._events.append(event)
+        return event
+
+    async def commit(self, status: Status = "running") -> list[ev.Event]:
+        """`status` stands where the log itself shows the session neither stopped nor waiting."""
+        cursor, state = self.cursor, self.state
+        info = summarise(self.info, cursor, status, self._events)
+        if not self._events and not self._letters_taken and info.status == self.info.status:
+            return []
+        events, self._events = self._events, []
+        taken, self._letters_taken = self._letters_taken, 0
+        store, lease = self.runtime.store, self._lease
+        # Shielded: these events are finished work, and a caller that is cancelled must not lose them.
+        with anyio.CancelScope(shield=True):
+            if lease is None:
+                self._lease = unwrap(await store.begin(NewSession(info, events)))
+            elif await _persist(lambda: store.append(lease, events, info, taken)):
+                self.has_letters = True
+        self.info = info
+        if events:
+            self.runtime.bus.publish(info.id, events)
+        if cursor.length >= self.cursor_due:
+            self.cursor_due = await self.runtime.history.save(CURSOR, info.id, cursor, lambda: cursor)
+        if cursor.length >= self.state_due and state is not None:
+            self.state_due = await self.runtime.history.save(STATE, info.id, cursor, lambda: dump_state(state))
+        return events
+
+    def as_new_session(self, status: Status, shares: str | None = None) -> NewSession:
+        """What has been emitted, for a session that is created without being run."""
+        return NewSession(summarise(self.info, self.cursor, status, self._events), self._events, shares)
+
+    async def unread_letters(self) -> list[Letter]:
+        self.has_letters = False
+        return unwrap(await self.runtime.store.inbox(self.info.id))[self._letters_taken :]
+
+    def take(self, letter: Letter) -> ev.Payload | None:
+        """Mark a letter as taken by the next commit. Gives what must be emitted for it, if it still means anything."""
+        self._letters_taken += 1
+        cursor = self.cursor
+        match letter.kind:
+            case _ if cursor.stopped in FINAL:
+                return None
+            case "answer" if any(question.id == letter.request_id for question in cursor.questions):
+                return ev.InputResponse(letter.request_id or "", letter.value, letter.by, letter.timed_out)
+            case "signal":
+                return ev.SignalReceived(letter.value)
+            case "pause" if not cursor.stopped and not cursor.pausing:
+                return ev.WorkflowPausing()
+            case "resume" if cursor.stopped or cursor.pausing:
+                return ev.WorkflowResumed()
+            case "abort":
+                return ev.WorkflowAborted(letter.value or "", sorted(cursor.calls, key=order_of))
+        return None
+
+    async def release(self) -> bool:
+        """Gives whether letters came too late to be taken."""
+        lease, self._lease = self._lease, None
+        return lease is not None and await _release(self.runtime, lease)
+
+
+def summarise(info: SessionInfo, cursor: Cursor, status: Status, events: list[ev.Event]) -> SessionInfo:
+    waiting = not cursor.stopped and cursor.waiting
+    return replace(
+        info,
+        status=cursor.stopped or ("waiting" if waiting else status),
+        length=cursor.length,
+        updated_at=events[-1].timestamp if events else info.updated_at,
+        version=cursor.version,
+        phase=cursor.phase,
+        pending=cursor.pending,
+        usage=cursor.usage,
+        budget=cursor.granted or cursor.budget,
+        parent=cursor.parent,
+        wake_at=cursor.wake_at if waiting else None,
+        error=cursor.error,
+    )
+
+
+async def _release(runtime: Runtime, lease: Lease) -> bool:
+    with anyio.CancelScope(shield=True):
+        try:
+            late = await _persist(lambda: runtime.store.release(lease))
+        except ScaffoldError as error:
+            logger.warning("Session %s could not be released: %s", lease.session_id, error)
+            return False
+    runtime.bus.publish(lease.session_id, ())
+    return late
+
+
+async def _persist(write: Callable[[], Awaitable[Result[T, ScaffoldError]]]) -> T:
+    """Try a write a few times, since giving up would lose finished work. Both writes are safe to repeat."""
+    began = time.monotonic()
+    for delay in _WRITE_RETRY_DELAYS:
+        result: Result[T, ScaffoldError] = await write()
+        if not isinstance(result, Failure):
+            return unwrap(result)
+        error = result.failure()
+        if not (isinstance(error, StoreError) and error.retryable) or time.monotonic() - began > _SLOW_FAILURE:
+            raise error
+        await anyio.sleep(delay)
+    return unwrap(await write())

@@ -1,0 +1,215 @@
+"""Getting a session ready to run: a new one created, or a stored one leased and loaded under today's code."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import attrs
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.definitions.updates import Append, Assign
+from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.domain.errors import (
+    InvalidInput,
+    ScaffoldError,
+    SessionBusy,
+    SessionExists,
+    SessionNotFound,
+    StateError,
+    suggest,
+)
+from open_scaffold.domain.session import FINAL, SessionInfo
+from open_scaffold.domain.state import dump_state, known_types, load_state, produce, to_json
+from open_scaffold.domain.usage import Budget
+from open_scaffold.domain.values import load_value, plain, store_value
+from open_scaffold.engine.cursor import Cursor
+from open_scaffold.engine.deploys import configuration, continuation, upgraded_state
+from open_scaffold.engine.history import CURSOR, STATE
+from open_scaffold.engine.journal import Journal
+from open_scaffold.engine.scene import Move
+from open_scaffold.engine.session import Driver, Session
+from open_scaffold.services.results import unwrap
+
+if TYPE_CHECKING:
+    from open_scaffold.engine.runtime import Runtime
+
+MAX_SESSION_ID = 200
+_BRIEF_HOLD = 5.0
+"""Seconds to wait for the lease of a session that is not running: its holder may only be filing a letter."""
+
+
+@attrs.frozen(kw_only=True)
+class Order:
+    """What a caller of `execute_workflow` asked for."""
+
+    workflow: Workflow[Any]
+    input: Any = None
+    session_id: str | None = None
+    resume_state: Any = None
+    resume_phase: str | None = None
+    metadata: Mapping[str, Any] | None = None
+    budget: Budget | None = None
+    observer: object = None
+    driver: Driver
+
+
+def new_journal(
+    runtime: Runtime, workflow: str, session_id: str | None, metadata: Mapping[str, Any] | None, cursor: Cursor
+) -> Journal:
+    if session_id is None:
+        session_id = uuid.uuid4().hex
+    elif not (isinstance(session_id, str) and 0 < len(session_id) <= MAX_SESSION_ID and session_id.isprintable()):
+        raise InvalidInput(f"A session id is 1 to {MAX_SESSION_ID} printable characters, not {session_id!r:.80}.")
+    elif "/" in session_id or session_id in (".", ".."):
+        raise InvalidInput(f"A session id is one part of a URL, so {session_id!r} cannot be one. Use ':' or '-'.")
+    if not isinstance(metadata, Mapping | None):
+        raise InvalidInput(f"metadata must be a dict, not {metadata!r:.80}.")
+    now = runtime.clock.now()
+    stored = plain(dict(metadata), "the metadata") if metadata else {}
+    info = SessionInfo(
+        id=session_id, workflow=workflow, status="queued", length=0, created_at=now, updated_at=now, metadata=stored
+    )
+    return Journal(runtime, info, cursor)
+
+
+async def open_session(runtime: Runtime, order: Order) -> tuple[Session, list[Move]]:
+    """The session, and the moves that bring it up to today's code. A new one is created by its first commit."""
+    if order.session_id is not None:
+        try:
+            info = await runtime.sessions.get(order.session_id)
+        except SessionNotFound:
+            if order.driver.must_exist:
+                raise
+        else:
+            return await _open_stored(runtime, order, info)
+    workflow, parent = order.workflow, order.driver.parent
+    journal = new_journal(runtime, workflow.name, order.session_id, order.metadata, Cursor())
+    session = Session(workflow, journal, order.driver)
+    data, shape = _stored_input(order)
+    started = ev.WorkflowStarted(workflow.name, data, shape, journal.info.metadata, parent.id if parent else None)
+    return session, [Move(started), *_first_moves(session, order, started)]
+
+
+async def _open_stored(runtime: Runtime, order: Order, info: SessionInfo) -> tuple[Session, list[Move]]:
+    workflow = order.workflow
+    (first,) = unwrap(await runtime.store.read(info.id, 0, 1))
+    _check_same(order, info, first.payload)
+    if info.status in FINAL:
+        journal = Journal(runtime, info, (await runtime.history.load(CURSOR, info))[0])
+    else:
+        journal = await _acquire(runtime, info)
+    try:
+        session = Session(workflow, journal, order.driver)
+        cursor = journal.cursor
+        if cursor.state_version is None:
+            return session, [] if cursor.stopped in FINAL else _late_start(session, order, first.payload)
+        data, journal.state_due = await runtime.history.load(STATE, journal.info)
+        journal.state, update = upgraded_state(workflow, cursor, data)
+        if cursor.stopped in FINAL:
+            return session, []
+        config = continuation(workflow, cursor, order.budget)
+        return session, [Move(payload) for payload in (update, config) if payload is not None]
+    except BaseException:
+        await journal.release()
+        raise
+
+
+async def _acquire(runtime: Runtime, info: SessionInfo) -> Journal:
+    give_up = time.monotonic() + _BRIEF_HOLD
+    while True:
+        try:
+            return await Journal.acquire(runtime, info.id)
+        except SessionBusy:
+            status = unwrap(await runtime.store.get(info.id)).status
+            if status == "running" or info.id in runtime.running or time.monotonic() > give_up:
+                raise
+        await anyio.sleep(0.01)
+
+
+def _late_start(session: Session, order: Order, started: ev.WorkflowStarted) -> list[Move]:
+    """A queued session exists already, so a bad input fails it rather than leaving it for every worker to try."""
+    try:
+        return list(_first_moves(session, order, started))
+    except ScaffoldError as error:
+        return [Move(ev.WorkflowFailed(error.to_dict()), error=error)]
+
+
+def _first_moves(session: Session, order: Order, started: ev.WorkflowStarted) -> Iterator[Move]:
+    workflow = order.workflow
+    phase = order.resume_phase or workflow.start_phase
+    if phase not in workflow.phases:
+        raise InvalidInput(
+            f"resume_phase {phase!r} is no phase of {workflow.name!r}. {suggest(phase, workflow.phases)}"
+        )
+    yield Move(configuration(workflow, phase, order.budget))
+    state = workflow.initial_state
+    if order.resume_state is not None:
+        state = load_state(to_json(order.resume_state, workflow.state_type, where="resume_state"), workflow.state_type)
+    else:
+        value, start = _input_value(order, started), workflow.start
+        # With no input, `start=assign("topic")` has nothing to put in, and the initial state stands.
+        if start is not None and not (value is None and isinstance(start, Assign | Append)):
+            state = _started_state(session, state, lambda draft: start(value, draft))
+    yield Move(ev.StateUpdated(state=dump_state(state), source="start"), state)
+
+
+def _started_state(session: Session, state: Any, recipe: Any) -> Any:
+    try:
+        return session.scene().call("start", produce, state, recipe)[0]
+    except StateError as error:
+        raise _misfit(session.workflow, error) from error
+
+
+def _known(order: Order) -> Mapping[str, type]:
+    parent = order.driver.parent
+    inherited = parent.workflow.known_types if parent else {}
+    return {**inherited, **order.workflow.known_types, **_own_type(order.input)}
+
+
+def _own_type(value: Any) -> Mapping[str, type]:
+    if type(value).__module__ != "builtins":
+        with suppress(StateError):
+            return known_types(type(value))
+    return {}
+
+
+def _stored_input(order: Order) -> tuple[Any, Any]:
+    if order.input is None:
+        return None, None
+    try:
+        return store_value(order.input, order.workflow.input, _known(order), "the input")
+    except StateError as error:
+        raise _misfit(order.workflow, error) from error
+
+
+def _input_value(order: Order, started: ev.WorkflowStarted) -> Any:
+    try:
+        return load_value(started.input, started.shape, order.workflow.input, _known(order), "the input")
+    except StateError as error:
+        raise _misfit(order.workflow, error) from error
+
+
+def _misfit(workflow: Workflow[Any], error: StateError) -> InvalidInput:
+    return InvalidInput(f"The input does not fit workflow {workflow.name!r}. {error.message}")
+
+
+def _check_same(order: Order, info: SessionInfo, started: ev.WorkflowStarted) -> None:
+    fix = "Choose another session_id."
+    if info.workflow != order.workflow.name:
+        raise SessionExists(f"Session {info.id} runs workflow {info.workflow!r}, not {order.workflow.name!r}. {fix}")
+    if info.parent is not None and order.driver.parent is None and order.driver.revives:
+        raise InvalidInput(f"Session {info.id} is a child of {info.parent}. Resume that one.")
+    if order.resume_state is not None or order.resume_phase is not None:
+        raise SessionExists(f"resume_state and resume_phase start a new session, but {info.id} exists. {fix}")
+    if order.input is None or order.driver.parent is not None:
+        return
+    given, stored = _stored_input(order)[0], started.input
+    with suppress(StateError):  # `sessions.start` stores an input without its type's defaults
+        stored = to_json(stored, order.workflow.input)
+    if given != stored:
+        raise SessionExists(f"Session {info.id} was started with another input. Pass none to continue it. {fix}")

@@ -1,0 +1,81 @@
+"""The context that the interpreter is given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from open_scaffold.domain.definitions.checks import Duration, optional_seconds
+from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.engine.history import History
+from open_scaffold.engine.models import Mode, Models
+from open_scaffold.engine.session import Session
+from open_scaffold.engine.sessions import Sessions
+from open_scaffold.engine.toolsets import Toolsets
+from open_scaffold.engine.worker import Worker, working
+from open_scaffold.services.bus import EventBus
+from open_scaffold.services.clock import Clock
+from open_scaffold.services.recorder import ProviderRecorder
+from open_scaffold.services.registry import ProviderRegistry
+from open_scaffold.services.store import EventStore, StateSnapshotStore
+
+if TYPE_CHECKING:
+    import svcs
+
+MAX_THREADS = 256
+"""How many sync steps and tools run at once. More wait their turn."""
+
+
+class Runtime:
+    """Made by `open_runtime`."""
+
+    def __init__(
+        self,
+        *,
+        store: EventStore,
+        bus: EventBus,
+        snapshots: StateSnapshotStore,
+        models: Models,
+        model: str | None,
+        clock: Clock,
+        services: svcs.Registry | None,
+        tasks: TaskGroup,
+    ) -> None:
+        self.store = store
+        self.bus = bus
+        self.snapshots = snapshots
+        self.clock = clock
+        self.services = services
+        self.models = models
+        self.model = model
+        self.history = History(store, snapshots)
+        self.sessions = Sessions(self)
+        self.toolsets = Toolsets(tasks)
+        self.running: dict[str, Session] = {}
+        self.threads = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
+        self.loop = anyio.lowlevel.current_token()
+
+    @property
+    def providers(self) -> ProviderRegistry:
+        return self.models.providers
+
+    @property
+    def recorder(self) -> ProviderRecorder:
+        return self.models.recorder
+
+    @property
+    def mode(self) -> Mode:
+        return self.models.mode
+
+    def worker(
+        self, workflows: Iterable[Workflow[Any]], *, concurrency: int = 100, grace: Duration | None = 30
+    ) -> AbstractAsyncContextManager[Worker]:
+        """Run those workflows' sessions as they become ready: queued, answered, due or interrupted.
+
+        On leaving the block, work in flight has `grace` to finish. What is cancelled then runs again later.
+        """
+        return working(self, workflows, concurrency, optional_seconds("The worker", "grace", grace))

@@ -1,0 +1,210 @@
+"""`runtime.sessions`: everything that can be done to a session without its workflow's code."""
+
+from __future__ import annotations
+
+import builtins
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.definitions.checks import Duration, optional_seconds
+from open_scaffold.domain.errors import (
+    InvalidInput,
+    ScaffoldError,
+    SessionBusy,
+    SessionExists,
+    SessionFinished,
+    SessionNotFound,
+    StateError,
+    WaitTimeout,
+    suggest,
+)
+from open_scaffold.domain.messages import Prompt
+from open_scaffold.domain.session import SessionInfo, Status
+from open_scaffold.domain.text import storable
+from open_scaffold.domain.values import plain
+from open_scaffold.engine import inbox
+from open_scaffold.engine.cursor import AgentCall, Cursor
+from open_scaffold.engine.following import Follower
+from open_scaffold.engine.forks import fork
+from open_scaffold.engine.history import CURSOR, STATE
+from open_scaffold.engine.opening import new_journal
+from open_scaffold.engine.starts import decode_prompt
+from open_scaffold.services.results import unwrap
+from open_scaffold.services.store import SessionQuery
+
+if TYPE_CHECKING:
+    from open_scaffold.engine.runtime import Runtime
+
+_STATUSES: tuple[Status, ...] = typing.get_args(Status)
+
+
+class Sessions:
+    """A child belongs to its parent: `respond`, `pause`, `resume` and `abort` go to the session at the top."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._store = runtime.store
+
+    async def start(
+        self,
+        workflow_name: str,
+        input: Any = None,
+        *,
+        session_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> SessionInfo:
+        """Queue a session for a worker. The same id, workflow and input again give the session that exists."""
+        if not isinstance(workflow_name, str) or not workflow_name or not workflow_name.isprintable():
+            raise InvalidInput(f"start takes a workflow's name, not {workflow_name!r:.80}.")
+        try:
+            data = plain(input, "the input")
+        except StateError as error:
+            raise InvalidInput(error.message) from error
+        journal = new_journal(self._runtime, workflow_name, session_id, metadata, Cursor())
+        journal.emit(ev.WorkflowStarted(workflow_name, data, metadata=journal.info.metadata))
+        new = journal.as_new_session("queued")
+        try:
+            unwrap(await self._store.create([new]))
+        except SessionExists:
+            (first,) = await self.events(new.info.id, 0, 1)
+            if (first.payload.workflow, first.payload.input) != (workflow_name, data):
+                raise
+            return await self.get(new.info.id)
+        self._runtime.bus.publish(new.info.id, ())
+        return new.info
+
+    async def resume(self, id: str) -> SessionInfo:
+        """Queue a paused, failed or interrupted session for a worker. A finished one is left as it is."""
+        await self._control(id, "resume")
+        return await self.get(id)
+
+    async def get(self, id: str) -> SessionInfo:
+        if not isinstance(id, str) or not id.isprintable():
+            raise SessionNotFound(f"There is no session {id!r:.80}: an id is printable text.")
+        return unwrap(await self._store.get(id))
+
+    async def list(
+        self,
+        *,
+        status: Status | Iterable[Status] | None = None,
+        workflow: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        parent: str | None = None,
+        id_prefix: str | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+    ) -> builtins.list[SessionInfo]:
+        """Newest first. For the next page, pass the last id as `before`."""
+        statuses: builtins.list[Status] = [status] if isinstance(status, str) else [*(status or ())]
+        for unknown in (each for each in statuses if each not in _STATUSES):
+            raise InvalidInput(f"There is no status {unknown!r}. {suggest(unknown, _STATUSES)}")
+        query = SessionQuery(
+            statuses=statuses,
+            workflow=workflow,
+            metadata=plain(dict(metadata or {}), "the metadata"),
+            parent=parent,
+            id_prefix=id_prefix,
+            before=before,
+            limit=None if limit is None else _count("limit", limit),
+        )
+        return unwrap(await self._store.list(query))
+
+    async def events(self, id: str, start: int = 0, stop: int | None = None) -> builtins.list[ev.Event]:
+        info = await self.get(id)
+        stop = info.length if stop is None else min(_count("stop", stop), info.length)
+        return [event async for page in self._runtime.history.pages(id, _count("start", start), stop) for event in page]
+
+    def follow(self, id: str, start: int = 0, *, names: str | Iterable[str] | None = None) -> Follower:
+        """`async with follow(id) as events`: the log from `start`, live. `names` takes patterns such as `tool:*`."""
+        return Follower(self._store, self._runtime.bus, id, _count("start", start), names)
+
+    async def wait_for(self, id: str, name: str, *, timeout: Duration | None = None, start: int = 0) -> ev.Event:
+        """The first event from `start` on whose name matches, whether it is logged already or yet to come."""
+        with anyio.move_on_after(seconds := optional_seconds("wait_for", "timeout", timeout)):
+            async with self.follow(id, start, names=name) as events:
+                async for event in events:
+                    return event
+            raise SessionFinished(f"Session {id} ended with no {name!r} event.", session_id=id)
+        raise WaitTimeout(f"Session {id} logged no {name!r} event within {seconds:g} s.", session_id=id)
+
+    async def state(self, id: str, position: int | None = None) -> Any:
+        """The state in JSON form after the first `position` events, or None before there is one."""
+        return (await self._runtime.history.load(STATE, await self.get(id), position))[0]
+
+    async def prompt(self, id: str, position: int) -> Prompt:
+        """The whole prompt of the `agent:started` or `agent:continued` event at `position`."""
+        found = await self.events(id, _count("position", position), position + 1)
+        if not found or not isinstance(found[0].payload, ev.AgentStarted | ev.AgentContinued):
+            raise InvalidInput(f"Session {id} has no agent:started or agent:continued event at position {position}.")
+        cursor, _ = await self._runtime.history.load(CURSOR, await self.get(id), position + 1)
+        call = cursor.calls[found[0].payload.call]
+        assert isinstance(call, AgentCall)
+        first = decode_prompt(call.prompt or "")
+        return Prompt([*first.messages, *call.messages], first.system)
+
+    async def respond(self, id: str, answer: Any, request_id: str | None = None, by: str | None = None) -> None:
+        """Answer an open question. `request_id` is needed when several are open; `by` is logged."""
+        info = await self.get(id)
+        if info.parent is not None and request_id is None and len(info.pending) == 1:
+            request_id = info.pending[0].id
+        try:
+            await inbox.respond(self._runtime, await self._top(info), answer, request_id, by)
+        except ScaffoldError as error:
+            error.session_id = id
+            raise
+
+    async def signal(self, id: str, value: Any) -> None:
+        """Send a value to the workflow's `on_signal`, which gets it between rounds."""
+        await inbox.deliver(self._runtime, (await self.get(id)).id, inbox.letter("signal", plain(value, "the signal")))
+
+    async def pause(self, id: str) -> None:
+        """Start no more work; what is in flight finishes first."""
+        await self._control(id, "pause")
+
+    async def abort(self, id: str, reason: str = "") -> None:
+        """End the session for good, cancelling the work in flight."""
+        await self._control(id, "abort", storable(str(reason or "")))
+
+    async def fork(
+        self, id: str, position: int | None = None, patches: Sequence[Mapping[str, Any]] = ()
+    ) -> SessionInfo:
+        """A new, paused session that shares the first `position` events, with `patches` applied to its state."""
+        return await fork(self._runtime, await self.get(id), position, patches)
+
+    async def delete(self, id: str) -> None:
+        """Remove a session and its children. Its forks live on."""
+        info = await self.get(id)
+        if info.parent is not None and await self._exists(info.parent):
+            raise InvalidInput(f"Session {id} is a child of {info.parent}. Delete that one.", session_id=id)
+        unwrap(await self._store.delete(id))
+        unwrap(await self._runtime.snapshots.delete(id))
+        self._runtime.bus.publish(id, ())
+        for child in await self.list(parent=id):
+            with suppress(SessionNotFound, SessionBusy):
+                await self.delete(child.id)
+
+    async def _control(self, id: str, kind: typing.Literal["pause", "resume", "abort"], value: Any = None) -> None:
+        top = await self._top(await self.get(id))
+        with suppress(SessionFinished):
+            await inbox.deliver(self._runtime, top.id, inbox.letter(kind, value))
+
+    async def _top(self, info: SessionInfo) -> SessionInfo:
+        while info.parent is not None:
+            info = await self.get(info.parent)
+        return info
+
+    async def _exists(self, id: str) -> bool:
+        with suppress(SessionNotFound):
+            return bool(await self.get(id))
+        return False
+
+
+def _count(name: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value < 2**62:
+        raise InvalidInput(f"{name} must be a whole number of 0 or more, not {value!r:.80}.")
+    return value

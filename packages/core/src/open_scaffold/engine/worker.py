@@ -1,0 +1,131 @@
+"""A worker runs sessions as they become ready. One that waits holds no task and no memory."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from open_scaffold.domain.definitions.checks import check_count
+from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.domain.errors import DefinitionError, ScaffoldError, SessionBusy, SessionNotFound
+from open_scaffold.domain.events import Event
+from open_scaffold.domain.session import SessionInfo
+from open_scaffold.engine.effect import execute_workflow, perform
+from open_scaffold.engine.session import Driver
+from open_scaffold.engine.tasks import Wakeup, task_group
+from open_scaffold.services.results import unwrap
+
+if TYPE_CHECKING:
+    from open_scaffold.engine.runtime import Runtime
+
+logger = logging.getLogger("open_scaffold")
+
+_SWEEP = 0.25
+"""Seconds between looks for sessions whose process has died, which nothing announces."""
+_SHORTEST_GAP = 0.005
+_AFTER_FAULT = 1.0
+_AFTER_REFUSAL = 60.0
+
+
+class Worker:
+    def __init__(self, runtime: Runtime, workflows: Iterable[Workflow[Any]], concurrency: int) -> None:
+        check_count("The worker", "concurrency", concurrency)
+        self._runtime = runtime
+        self._workflows = by_name(workflows)
+        self._concurrency = concurrency
+        self._active: set[str] = set()
+        self._shunned: dict[str, float] = {}
+        """Until when to leave alone each session that this worker could not run."""
+        self._draining = False
+        self._wakeup = Wakeup()
+        self._idle = Wakeup()
+
+    async def drain(self) -> None:
+        """Take no more sessions, let the work in flight finish, and leave the rest queued."""
+        self._draining = True
+        while self._active:
+            await self._idle.wait()
+
+    async def _claim_forever(self, tasks: TaskGroup) -> None:
+        while not self._draining:
+            next_wake_at = None
+            if len(self._active) < self._concurrency:
+                try:
+                    next_wake_at = await self._claim(tasks)
+                except ScaffoldError as error:
+                    logger.warning("The worker could not look for sessions, and will try again: %s", error)
+                    await anyio.sleep(_AFTER_FAULT)
+            async with task_group() as waiting:
+                if next_wake_at is not None:
+                    waiting.start_soon(self._wake_at, next_wake_at)
+                with anyio.move_on_after(_SWEEP):
+                    await anyio.sleep(_SHORTEST_GAP)
+                    await self._wakeup.wait()
+
+    async def _claim(self, tasks: TaskGroup) -> datetime | None:
+        runtime, now = self._runtime, anyio.current_time()
+        self._shunned = {id: until for id, until in self._shunned.items() if until > now}
+        limit = self._concurrency + len(self._shunned)
+        ready = unwrap(await runtime.store.ready(self._workflows.keys(), runtime.clock.now(), limit))
+        for info in ready.sessions:
+            free = len(self._active) < self._concurrency and not self._draining
+            if free and info.id not in self._active and info.id not in self._shunned:
+                self._active.add(info.id)
+                tasks.start_soon(self._advance, info)
+        return ready.next_wake_at
+
+    async def _advance(self, info: SessionInfo) -> None:
+        driver = Driver(must_exist=True, revives=False, waits_for_timers=False, draining=lambda: self._draining)
+        effect = execute_workflow(self._workflows[info.workflow], session_id=info.id, driver=driver)
+        try:
+            unwrap(await perform(effect, self._runtime))
+        except (SessionBusy, SessionNotFound):
+            pass  # another worker was quicker, or it was deleted
+        except ScaffoldError as error:
+            logger.warning("Session %s of %r stopped: %s", info.id, info.workflow, error)
+            if (await self._runtime.store.get(info.id)).map(lambda now: now.status != "failed").value_or(True):
+                self._shunned[info.id] = anyio.current_time() + (_AFTER_FAULT if error.retryable else _AFTER_REFUSAL)
+        finally:
+            self._active.discard(info.id)
+            self._wakeup.set()
+            self._idle.set()
+
+    async def _wake_at(self, when: datetime) -> None:
+        await self._runtime.clock.sleep_until(when)
+        self._wakeup.set()
+
+    def _on_bus(self, session_id: str, events: Sequence[Event]) -> None:
+        if not events:
+            self._wakeup.set()
+
+
+@asynccontextmanager
+async def working(
+    runtime: Runtime, workflows: Iterable[Workflow[Any]], concurrency: int, grace: float | None
+) -> AsyncIterator[Worker]:
+    worker = Worker(runtime, workflows, concurrency)
+    unsubscribe = runtime.bus.subscribe(None, worker._on_bus)
+    try:
+        async with task_group() as tasks:
+            tasks.start_soon(worker._claim_forever, tasks)
+            yield worker
+            with anyio.move_on_after(grace):
+                await worker.drain()
+    finally:
+        unsubscribe()
+
+
+def by_name(workflows: Iterable[Workflow[Any]]) -> dict[str, Workflow[Any]]:
+    named: dict[str, Workflow[Any]] = {}
+    for each in [workflows] if isinstance(workflows, Workflow) else workflows:
+        if not isinstance(each, Workflow):
+            raise DefinitionError(f"A worker takes workflows, as made by workflow(), not {each!r:.80}.")
+        if named.setdefault(each.name, each) is not each:
+            raise DefinitionError(f"Two workflows are named {each.name!r}. Sessions find their code by that name.")
+    return named

@@ -1,0 +1,104 @@
+"""`open_runtime`: the one place where services are wired together."""
+
+from __future__ import annotations
+
+import os
+import typing
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
+
+import anyio
+
+from open_scaffold.domain.definitions.checks import Duration, seconds
+from open_scaffold.domain.errors import ConfigError, suggest
+from open_scaffold.engine.limits import Limit
+from open_scaffold.engine.models import Mode, Models
+from open_scaffold.engine.prices import Price
+from open_scaffold.engine.runtime import Runtime
+from open_scaffold.engine.tasks import task_group
+from open_scaffold.layers.bus import EventBusLive
+from open_scaffold.layers.clock import SystemClock
+from open_scaffold.layers.database import open_database
+from open_scaffold.layers.sql import EventStoreLive, ProviderRecorderLive, StateSnapshotStoreLive
+from open_scaffold.providers.registry import ProviderRegistryLive
+from open_scaffold.services.bus import EventBus
+from open_scaffold.services.clock import Clock
+from open_scaffold.services.provider import Provider
+from open_scaffold.services.recorder import ProviderRecorder
+from open_scaffold.services.store import EventStore, StateSnapshotStore
+
+if TYPE_CHECKING:
+    import svcs
+
+
+def default_database() -> str:
+    return os.environ.get("SCAFFOLD_DATABASE") or "./scaffold.db"
+
+
+@asynccontextmanager
+async def open_runtime(
+    database: str | os.PathLike[str] | None = None,
+    *,
+    providers: Mapping[str, Provider] | None = None,
+    mode: Mode = "live",
+    recordings: str | os.PathLike[str] | None = None,
+    model: str | None = None,
+    limits: Mapping[str, Limit] | None = None,
+    prices: Mapping[str, Price] | None = None,
+    services: svcs.Registry | None = None,
+    lock_timeout: Duration = 30,
+    store: EventStore | None = None,
+    bus: EventBus | None = None,
+    snapshots: StateSnapshotStore | None = None,
+    recorder: ProviderRecorder | None = None,
+    clock: Clock | None = None,
+) -> AsyncIterator[Runtime]:
+    """Open a runtime on `database`: by default `SCAFFOLD_DATABASE`, else `./scaffold.db`.
+
+    `model` replaces every agent's model. With your own `store` and no `database`, snapshots and recordings
+    are kept in memory. `services` is closed with the runtime.
+    """
+    if mode not in (modes := typing.get_args(Mode)):
+        raise ConfigError(f"There is no mode {mode!r}. {suggest(mode, modes)}")
+    if recordings is not None and recorder is not None:
+        raise ConfigError("Give recordings (a folder) or recorder (a service), not both.")
+    if recordings is not None:
+        from open_scaffold.layers.recording_folder import RecordingFolder
+
+        recorder = RecordingFolder(recordings)
+    if database is None:
+        database = default_database() if store is None else ":memory:"
+    clock = clock or SystemClock()
+    registry = ProviderRegistryLive(providers or {})
+    async with AsyncExitStack() as stack:
+        waited = seconds("open_runtime", "lock_timeout", lock_timeout)
+        opened = await stack.enter_async_context(open_database(database, lock_timeout=waited))
+        stack.push_async_callback(_close, registry, services)
+        tasks = await stack.enter_async_context(task_group())
+        runtime = Runtime(
+            store=EventStoreLive(opened) if store is None else store,
+            bus=EventBusLive() if bus is None else bus,
+            snapshots=StateSnapshotStoreLive(opened) if snapshots is None else snapshots,
+            models=Models(
+                providers=registry,
+                recorder=ProviderRecorderLive(opened) if recorder is None else recorder,
+                mode=mode,
+                limits=limits or {},
+                prices=prices or {},
+                clock=clock,
+            ),
+            model=model,
+            clock=clock,
+            services=services,
+            tasks=tasks,
+        )
+        tasks.start_soon(runtime.store.watch, lambda session_id: runtime.bus.publish(session_id, ()))
+        yield runtime
+
+
+async def _close(registry: ProviderRegistryLive, services: svcs.Registry | None) -> None:
+    with anyio.CancelScope(shield=True):
+        await registry.aclose()
+        if services is not None:
+            await services.aclose()
