@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(VENV) --constraint constraints.txt
+
+.PHONY: demo test lint model constraints
+
+demo: $(VENV)/.demo  ## Run the support desk. MODEL=openai:gpt-5-mini runs it live.
+	@$(BIN)/scaffold demo $(if $(MODEL),--model '$(MODEL)')
+
+test: $(VENV)/.dev  ## Run the tests. One whose service or outside data is missing skips, and says why.
+	$(BIN)/pytest --numprocesses auto --dist loadgroup $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+model: $(VENV)/.dev  ## Serve a small local model with llama.cpp. ARGS=--install only installs it.
+	$(BIN)/python -m tests.support.local_model $(ARGS)
+
+constraints: $(BIN)/uv  ## Pin every dependency again. A lock file would record the registry's host.
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 \
+		--all-extras --group dev pyproject.toml --output-file constraints.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+
+$(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[anthropic,openai,server]'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[all]' --group dev
+	@touch $@ $(VENV)/.demo
