@@ -137,7 +137,7 @@ class _Compiler:
             return Entries(self.compile(first), self.compile(second), _MAPPINGS[origin])
         if origin is not tuple:
             return None
-        if second is ... or not hasattr(declared, "__args__"):
+        if ... in arguments or not hasattr(declared, "__args__"):
             return Items(self.compile(first), tuple)
         return Row([self.compile(argument) for argument in arguments])
 
@@ -203,7 +203,7 @@ class _Compiler:
         # A mutable container that only pydantic knows could be neither read-only nor drafted.
         unfit = isinstance(origin, type) and issubclass(
             origin, abc.MutableSequence | abc.MutableMapping | abc.Callable | type
-        )  # type: ignore[arg-type]
+        )
         if not unfit and (self._in_model or hasattr(declared, "__get_pydantic_core_schema__")):
             from open_scaffold.domain.state.pydantic_models import adapted_codec
 

@@ -250,7 +250,7 @@ class NamedEntries(Entries):
         return self.fields.values()
 
     def affinity(self, data: Json) -> int:
-        return super().affinity(data) and 1 + (data.keys() <= self.fields.keys())
+        return super().affinity(data) and 1 + (data.keys() <= self.fields.keys()) + (data.keys() == self.fields.keys())
 
     def codec_at(self, name: str) -> Codec:
         if name not in self.fields:

@@ -56,6 +56,9 @@ class Scope:
             self.bases[id(draft)] = value
         return draft
 
+    def drafted(self, value: Any, base: Any) -> bool:
+        return base is not None and self.bases.get(id(value)) is base
+
     def close(self) -> None:
         for draft in self._drafts:
             if expired := EXPIRED.get(type(draft)):
@@ -103,6 +106,11 @@ class DraftList(StateList):
 
     def __add__(self, other: Any) -> Any:
         return self[:] + other
+
+    def __radd__(self, other: Any) -> Any:
+        # Python goes on to the plain list's own `+` or `+=`, which takes these items as they are held.
+        self.copy()
+        return NotImplemented
 
     def __iadd__(self, other: Iterable[Any]) -> Any:  # type: ignore[misc]
         self.extend(other)
@@ -153,7 +161,7 @@ class DraftDict(StateDict):
     def __or__(self, other: Any) -> Any:
         return self.copy() | other
 
-    def __ior__(self, other: Any) -> Any:  # type: ignore[misc]
+    def __ior__(self, other: Any) -> Any:
         self.update(other)
         return self
 

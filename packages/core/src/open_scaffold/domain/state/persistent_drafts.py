@@ -165,6 +165,6 @@ class ExpiredMap(DraftMap):
     pass
 
 
-PVector.register(DraftVector)  # type: ignore[attr-defined]
+PVector.register(DraftVector)
 DRAFTERS.update({type(pvector()): DraftVector, PMap: DraftMap})
 EXPIRED.update({DraftVector: ExpiredVector, DraftMap: ExpiredMap})

@@ -13,6 +13,7 @@ import pydantic
 from open_scaffold.domain.state.codec import BARE, INCOMING, Codec, Json, Meter, Misfit, Mode, check_depth
 from open_scaffold.domain.state.containers import ANY
 from open_scaffold.domain.state.layouts import Field, Layout
+from open_scaffold.domain.state.readonly import read_only_dict, refuse_write
 from open_scaffold.domain.state.records import Record
 
 _set = object.__setattr__
@@ -81,6 +82,7 @@ class ModelLayout(Layout):
         extras = None
         if self.keeps_extras:
             extras = {name: value for name, value in values.items() if name not in self._names}
+            extras = read_only_dict(extras) if cls.__setattr__ is refuse_write else extras
         _set(record, "__dict__", {name: values[name] for name in self.cls.__pydantic_fields__})
         _set(record, "__pydantic_fields_set__", set(values))
         if not self.cls.__pydantic_root_model__:
@@ -167,7 +169,7 @@ class Model(Record):
 class RootModel(Model):
     """Stored as its `root` alone."""
 
-    stored_as = (object,)
+    stored_as = (str, int, float, bool, list, dict, type(None))
 
     def key_of(self, name: str) -> None:
         return None

@@ -12,6 +12,7 @@ from open_scaffold.domain.state.containers import ANY
 from open_scaffold.domain.state.drafts import DRAFTERS
 from open_scaffold.domain.state.layouts import Field, Layout
 from open_scaffold.domain.state.record_views import draft_class, draft_record, read_only_class
+from open_scaffold.domain.state.scalars import Choice
 
 READ_ONLY_CLASSES: dict[type, Record] = {}
 _read = object.__getattribute__  # Passes by a draft's own attribute hook.
@@ -54,7 +55,7 @@ class Record(Codec):
     @cached_property
     def nested_class(self) -> type:
         """A class that is frozen already needs no stand-in, except as the root, whose class marks it as checked."""
-        if not self.layout.frozen or self.layout.has_post_init:
+        if not self.layout.frozen or self.layout.has_post_init or self.layout.keeps_extras:
             return self.read_only_class
         DRAFTERS[self.cls] = self._draft
         return self.classes[0]
@@ -81,7 +82,11 @@ class Record(Codec):
             return 0
         if (tag := self.layout.tag) and tag[0] in data:
             return 4 if data[tag[0]] == tag[1] else 0
-        return 3 if len(data) == len(self.fields) and data.keys() <= self.names.keys() else 1
+        for name, field in self.fields.items():
+            choice = self.codecs[name]
+            if type(choice) is Choice and field.key in data and choice.affinity(data[field.key]) < 3:
+                return 1  # A Literal field says that the data is meant for another record.
+        return 3 if len(data) == len(self.fields) and data.keys() <= self.names.keys() else 2
 
     def encode(self, value: Any, depth: int, meter: Meter) -> Json:
         if value.__class__ is not self.cls:

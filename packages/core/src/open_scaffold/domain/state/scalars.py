@@ -75,7 +75,7 @@ class Integer(Primitive):
             value = int(value)
         if value.bit_length() > MAX_INT_BITS:
             raise Misfit("the integer is too long to be read back. Store it as text.")
-        return value
+        return int(value)
 
 
 class Number(Primitive):
@@ -166,7 +166,7 @@ class Choice(Codec):
         raise self.mismatch(data)
 
     def affinity(self, data: Json) -> int:
-        return 3 * super().affinity(data)
+        return 3 if any(stored == data for _, stored in self.options) else super().affinity(data)
 
 
 class Flags(Codec):

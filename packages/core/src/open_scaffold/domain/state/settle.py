@@ -15,6 +15,7 @@ import msgspec
 from open_scaffold.domain.state.codec import READ_ONLY, Codec, Meter, Misfit, unmetered
 from open_scaffold.domain.state.drafts import Scope
 from open_scaffold.domain.state.patches import Patch, parse_pointer
+from open_scaffold.domain.state.scalars import STRING
 
 SETTLERS: dict[type, Callable[[Settlement, Any, Any, Any, str], Any]] = {}
 """For each class of codec, how to settle a value part by part. Any other is replaced whole."""
@@ -48,7 +49,7 @@ class Settlement:
             new = self.descend(codec, value, old, at)
         except Misfit as misfit:
             raise Located(misfit, at) from None
-        if new is old or self.scope.bases.get(id(value)) is old:
+        if new is old or self.scope.drafted(value, old):
             self.kept += 1
         elif (
             self.kept == kept
@@ -67,7 +68,7 @@ class Settlement:
         depth = at.count("/")
         try:
             data = codec.encode(value, depth, Meter())
-            new = codec.decode(data, depth, READ_ONLY)
+            new = data if codec is STRING else codec.decode(data, depth, READ_ONLY)
         except Misfit as misfit:
             raise Located(misfit, at) from None
         self.patches.append({"op": op, "path": at, "value": data})

@@ -24,7 +24,7 @@ _ABSENT: Any = object()
 
 
 def settle_entries(work: Settlement, codec: Entries, value: Any, old: Any, at: str) -> Any:
-    if work.scope.bases.get(id(value)) is old:
+    if work.scope.drafted(value, old):
         if type(value) is DraftDict and value._touched is not None and _in_stored_form(codec, value._touched):
             return _settle_dict(work, codec, value, old, at)
         if type(value) is DraftMap and _in_stored_form(codec, value.touched):

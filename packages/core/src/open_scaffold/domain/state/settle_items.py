@@ -25,15 +25,17 @@ _put: Callable[..., None] = list.__setitem__
 
 
 def settle_items(work: Settlement, codec: Items, value: Any, old: Any, at: str) -> Any:
-    if work.scope.bases.get(id(value)) is old:
+    if work.scope.drafted(value, old):
         if type(value) is DraftList and (touched := _changed_in_place(value, old)) is not None:
             return _settle_list(work, codec, value, touched, old, at)
         if type(value) is DraftVector and value.touched is not None:
             return _settle_vector(work, codec, value, sorted(value.touched), old, at)
+    if type(value) is DraftVector:
+        value = value.evolver.persistent()
     if not isinstance(value, list | tuple | PVector) or (not value and len(old) > 1):
         return settle_whole(work, codec, value, old, at)
     before = len(work.patches)
-    items = list(items_of(value.evolver.persistent() if type(value) is DraftVector else value))
+    items = list(items_of(value))
     settled = _settle_rearranged(work, codec.item, items, list(old), at)
     return codec.build(settled) if len(work.patches) > before else old
 
@@ -46,12 +48,13 @@ def _changed_in_place(draft: DraftList, old: ReadOnlyList) -> list[int] | None:
     touched = sorted(index for index in draft._touched if index < size) if draft._touched else []
     # `heapq` moves items without telling the draft. So undo what is known, in place, and compare pointers in C.
     end = slice(size, None)
-    held, appended = [_get(draft, index) for index in touched], _get(draft, end)
+    held, appended = {}, _get(draft, end)
     _put(draft, end, ())
     for index in touched:
+        held[index] = _get(draft, index)
         _put(draft, index, old[index])
     intact = list.__eq__(draft, old)
-    for index, item in zip(touched, held, strict=True):
+    for index, item in held.items():
         _put(draft, index, item)
     list.extend(draft, appended)
     return touched if intact else None

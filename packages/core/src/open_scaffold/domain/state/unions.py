@@ -19,11 +19,11 @@ class OneOf(Codec):
         return self.members
 
     def sole_reader(self, value: Any) -> Codec | None:
-        """The member that holds this value, if no other could take its JSON."""
+        """The member that holds this container, if no other could take its JSON."""
         for member in self.members:
             if isinstance(value, member.classes):
-                rivals = (other for other in self.members if other is not member)
-                return None if any(set(member.stored_as) & set(other.stored_as) for other in rivals) else member
+                alone = member.stored_as in ((list,), (dict,)) and self.stored_as.count(member.stored_as[0]) == 1
+                return member if alone else None
         return None
 
     def encode(self, value: Any, depth: int, meter: Meter) -> Json:
@@ -46,7 +46,7 @@ class OneOf(Codec):
             reader, decoded = self._read(data, depth, BARE)
             if reader is member:
                 return data
-            if plain:
+            if (plain and data == value) or (type(decoded) is type(value) and decoded == value):
                 return reader.encode(decoded, depth, meter)
             raise Misfit(
                 f"{value.__class__.__name__} would come back as {reader.label}, as their JSON is alike. Declare one "
@@ -62,7 +62,7 @@ class OneOf(Codec):
         return sorted(readers, key=lambda member: -member.affinity(data)) if len(readers) > 1 else readers
 
     def _read(self, data: Json, depth: int, mode: Mode) -> tuple[Codec, Any]:
-        misfits = []
+        misfits: list[Misfit] = []
         readers = self._readers(data)
         # A member that knows every field goes before one that would drop some.
         for attempt in (mode,) if mode.strict or len(readers) < 2 else (mode._replace(strict=True), mode):

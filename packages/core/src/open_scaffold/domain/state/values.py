@@ -85,7 +85,7 @@ def checked_codec(state: Any) -> Codec | None:
 
 def as_root(state: S, codec: Codec) -> S:
     """Mark a read-only value as a whole state, which knows its own codec."""
-    if type(state) is ReadOnlyDict:
+    if isinstance(state, ReadOnlyDict):
         state._codec = codec
     elif isinstance(codec, Record) and type(state) is codec.cls:
         state = codec.layout.assemble(codec.read_only_class, codec.values(state))
