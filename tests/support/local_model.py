@@ -56,6 +56,8 @@ def local_model(port=0, context=8192):
     port = _free(port)
     command = [SERVER, "-m", WEIGHTS, "--alias", ALIAS, "--host", "127.0.0.1", "--port", str(port), "-c", str(context)]
     command += ["--jinja", "--chat-template-file", HERE / "tools.jinja"]
+    # Its threads wait for each other by spinning, which is ruinous when they must share a core.
+    command += ["--threads", str(max(1, (os.cpu_count() or 1) // 2))]
     with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
         try:
             deadline = time.monotonic() + START_SECONDS

@@ -31,7 +31,7 @@ class Limit:
     tpm: int | None = attrs.field(default=None, validator=_positive)
 
 
-@attrs.define
+@attrs.define(eq=False)
 class _Sent:
     at: datetime
     tokens: int
@@ -106,6 +106,13 @@ class Ticket:
         """Replace the estimate by what the call really used."""
         for gate, sent in self._sent:
             gate.correct(sent, tokens)
+
+    def unused(self) -> None:
+        """Give the allowance back: the call was not sent after all."""
+        self.used(0)
+        for gate, sent in self._sent:
+            if not sent.expired:
+                gate.sent.remove(sent)
 
     def hold_back(self, seconds: float | None) -> None:
         """Keep all of this provider's callers waiting, after a 429."""

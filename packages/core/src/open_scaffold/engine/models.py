@@ -88,7 +88,11 @@ class Models:
         if needs_price and not getattr(provider, "reports_cost", True):
             await self._require_price(request.model, None)
         async with self._limiter.ticket(request.model, len(encoded) // _BYTES_PER_TOKEN) as ticket:
-            await admit()
+            try:
+                await admit()
+            except BaseException:
+                ticket.unused()
+                raise
             try:
                 reply = normalised(await _ask(provider, request, tap, timeout), key)
             except ScaffoldError as error:

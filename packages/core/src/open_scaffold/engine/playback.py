@@ -65,8 +65,7 @@ def _nearest(request: ModelRequest, prompts: Sequence[RecordedPrompt]) -> str:
     nearest = max(prompts, key=likeness)
     recorded, sent = nearest.text.splitlines(), text.splitlines()
     if nearest.text.startswith(CUT):
-        # Only its end was kept, so only the ends can be compared.
-        sent = (CUT + text[-len(nearest.text) + 1 :]).splitlines()
+        sent = (CUT + _same_end(text, nearest.text.removeprefix(CUT))).splitlines()
     diff = list(
         difflib.unified_diff(
             [f"model: {nearest.model}", *recorded], [f"model: {request.model}", *sent], "recorded", "sent", lineterm=""
@@ -77,6 +76,13 @@ def _nearest(request: ModelRequest, prompts: Sequence[RecordedPrompt]) -> str:
         return f"Recording {nearest.key} reads the same, so its {hidden}tools, output type, options or images differ."
     lines = [line if len(line) <= _DIFF_WIDTH else _shortened(line, diff) for line in diff[:_DIFF_LINES]]
     return "\n".join([f"The nearest is {nearest.key}:", *lines, *([CUT] if len(diff) > _DIFF_LINES else [])])
+
+
+def _same_end(text: str, kept: str) -> str:
+    """Only the end of a long prompt is recorded. This is `text` from where that end seems to begin."""
+    opening, expected = kept[:80], max(0, len(text) - len(kept))
+    places = {text.rfind(opening, 0, expected + len(opening)), text.find(opening, expected)} - {-1}
+    return text[min(places, key=lambda place: abs(place - expected), default=expected) :]
 
 
 def _shortened(line: str, diff: list[str]) -> str:

@@ -76,12 +76,14 @@ async def _pieces_from_thread(pieces: Iterator[Any]) -> AsyncGenerator[Any, None
 
 
 async def _on_thread(fn: Callable[..., Any], *arguments: Any) -> Any:
-    def call() -> Any:
+    def call() -> tuple[Any]:
         try:
-            return fn(*arguments)
+            # In a tuple, because trio refuses a coroutine as a thread's result, and a lambda may return one.
+            return (fn(*arguments),)
         except StopIteration as error:
             # A future cannot carry this one, and a script made of `next(replies)` raises it when it runs out.
             raise RuntimeError("StopIteration: it has no more replies") from error
 
     # Its own limiter, so that slow functions cannot use up the threads that the store and steps share.
-    return await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf))
+    (value,) = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf))
+    return value

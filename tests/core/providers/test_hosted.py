@@ -1,0 +1,113 @@
+"""What holds for both protocols: error codes, broken streams, cancellation and the key's secrecy."""
+
+import traceback
+
+import anyio
+import pytest
+
+from open_scaffold.providers import AnthropicProvider, OpenAIProvider
+from open_scaffold.services.results import unwrap
+from tests.support.model_calls import Heard, request
+from tests.support.model_host import model_host, recorded
+
+KEY = "sk-test-0123456789"
+
+
+@pytest.fixture(params=[AnthropicProvider, OpenAIProvider])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+async def provider(kind, host):
+    async with kind(api_key=KEY, base_url=host.url) as provider:
+        yield provider
+
+
+@pytest.fixture
+def halves(kind):
+    """A recorded reply, split after its first text."""
+    whole = recorded(f"{kind.name}/text.sse")
+    first_text = whole.index(b'"Hello"' if kind is AnthropicProvider else b'"The"')
+    cut = whole.index(b"\n\n", first_text) + 2
+    return whole[:cut], whole[cut:]
+
+
+async def failure(provider, **fields):
+    return (await provider.complete(request(**fields), Heard())).failure()
+
+
+async def test_each_status_has_its_code_and_is_tried_once(provider, host):
+    cases = [
+        (400, {"message": "prompt is too long: 300000 tokens > 200000 maximum"}, "CONTEXT_EXCEEDED"),
+        (400, {"message": "Too much", "code": "context_length_exceeded"}, "CONTEXT_EXCEEDED"),
+        (400, {"message": "Filtered", "code": "content_filter"}, "REFUSED"),
+        (400, {"message": "Unknown parameter"}, "INVALID_REQUEST"),
+        (401, {"message": "Bad key"}, "AUTH_FAILED"),
+        (403, {"message": "Not yours"}, "AUTH_FAILED"),
+        (404, {"message": "No such model"}, "INVALID_REQUEST"),
+        (413, {"message": "Too large"}, "CONTEXT_EXCEEDED"),
+        (429, {"message": "Slow down"}, "RATE_LIMITED"),
+        (429, {"message": "Pay up", "code": "insufficient_quota"}, "AUTH_FAILED"),
+        (500, {"message": "Oops"}, "NETWORK"),
+        (529, {"message": "Overloaded"}, "NETWORK"),
+    ]
+    for status, body, code in cases:
+        host.answer({"error": body}, status)
+        error = await failure(provider)
+        assert (error.code, error.retryable) == (code, code in ("RATE_LIMITED", "NETWORK")), body
+        assert body["message"] in error.message
+    assert len(host.requests) == len(cases)
+
+
+async def test_retry_after(provider, host):
+    for headers, seconds in [
+        ({"retry-after": "7"}, 7),
+        ({"retry-after": "1", "retry-after-ms": "250"}, 0.25),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"retry-after": "soon"}, None),
+    ]:
+        host.answer(b"<html>Too many</html>", 429, headers)
+        assert (await failure(provider)).retry_after == seconds
+
+
+async def test_an_echoed_key_reaches_no_message(provider, host):
+    host.answer({"error": {"message": f"Incorrect API key: {KEY}"}}, 401)
+    error = await failure(provider)
+    assert "Check api_key" in error.message
+    assert error.__cause__ is not None
+    assert KEY not in f"{error.to_dict()} {error!r} {traceback.format_exception(error)}"
+
+
+async def test_a_stream_that_ends_early_is_a_network_fault(provider, host, halves):
+    for body, broken in [(halves[0], False), (halves[0], True), (b"", False), (b"data: {cut\n\n", False)]:
+        host.answer(body, broken=broken)
+        error = await failure(provider)
+        assert (error.code, error.retryable) == ("NETWORK", True)
+
+
+async def test_a_host_that_is_down(kind):
+    with model_host() as gone:
+        url = gone.url
+    async with kind(api_key=KEY, base_url=url) as provider:
+        error = await failure(provider)
+    assert error.code == "NETWORK"
+    assert url.removeprefix("http://") in error.message
+
+
+async def test_an_option_with_no_json_form(provider):
+    assert (await failure(provider, options={"seed": object()})).code == "INVALID_REQUEST"
+
+
+async def test_text_arrives_while_the_host_is_still_talking(provider, host, halves):
+    host.answer(halves[0], withheld=halves[1])
+    assert unwrap(await provider.complete(request(), lambda _: host.may_go_on.set())).usage.output_tokens
+
+
+async def test_a_cancelled_call_leaves_the_provider_usable(provider, host, halves):
+    host.answer(halves[0], withheld=halves[1])
+    with anyio.CancelScope() as scope:
+        await provider.complete(request(), lambda _: scope.cancel())
+    assert scope.cancelled_caught
+    host.answer(b"".join(halves))
+    assert unwrap(await provider.complete(request(), Heard())).output

@@ -1,0 +1,89 @@
+"""Both protocols against a real model. It is tiny, so these prove the wire and not the answers."""
+
+import json
+from typing import Literal
+
+import msgspec
+import pytest
+from jsonschema import Draft202012Validator
+
+from open_scaffold.domain.messages import Message
+from open_scaffold.providers import AnthropicProvider, OpenAIProvider
+from open_scaffold.services.results import unwrap
+from tests.support.local_model import ALIAS, local_model
+from tests.support.model_calls import WEATHER, Heard, request
+
+
+class Verdict(msgspec.Struct):
+    mood: Literal["happy", "sad"]
+    sure: bool = False
+
+
+@pytest.fixture
+def anyio_backend():
+    """Real inference is slow, and the recorded streams already run on both loops."""
+    return "asyncio"
+
+
+@pytest.fixture(scope="module")
+def url():
+    with local_model() as url:
+        yield url
+
+
+@pytest.fixture(params=["openai", "anthropic"])
+async def provider(request, url):
+    kind, path = {"openai": (OpenAIProvider, "/v1"), "anthropic": (AnthropicProvider, "")}[request.param]
+    async with kind(base_url=url + path, api_key="local-model") as provider:
+        yield provider
+
+
+async def ask(provider, prompt, stream=None, max_tokens=60, **fields):
+    options = {"temperature": 0, "max_tokens": max_tokens}
+    sent = request(prompt, model=f"{provider.name}:{ALIAS}", options=options, **fields)
+    return await provider.complete(sent, Heard() if stream is None else stream)
+
+
+async def test_text_is_streamed_and_counted(provider):
+    heard = Heard()
+    reply = unwrap(await ask(provider, "What is the capital of France?", heard))
+    assert "Paris" in reply.output
+    assert len(heard) > 1
+    assert heard.joined() == reply.output
+    assert reply.usage.input_tokens > reply.usage.output_tokens > 0
+
+
+async def test_a_reply_at_the_token_limit_is_truncated(provider):
+    assert (await ask(provider, "Tell a long story.", max_tokens=2)).failure().code == "TRUNCATED"
+
+
+async def test_a_tool_round_trip(provider):
+    question = Message("user", "What is the weather in Paris?")
+    asked = unwrap(await ask(provider, [question], tools=[WEATHER]))
+    (call,) = asked.tool_calls
+    assert (call.name, call.arguments) == ("get_weather", {"city": "Paris"})
+    history = [
+        question,
+        Message("assistant", asked.output, tool_calls=[call]),
+        Message("tool", "17 degrees", tool_call_id=call.id),
+    ]
+    assert "17" in unwrap(await ask(provider, history, tools=[WEATHER])).output
+
+
+@pytest.mark.parametrize("output", [Verdict, Literal["happy", "sad"], tuple[bool, bool]])
+async def test_typed_output_is_enforced_on_the_openai_protocol(url, output):
+    async with OpenAIProvider(base_url=f"{url}/v1", api_key="local-model") as provider:
+        reply = unwrap(await ask(provider, "I won! What is my mood?", output_schema=msgspec.json.schema(output)))
+    assert Draft202012Validator(msgspec.json.schema(output)).is_valid(json.loads(reply.output))
+
+
+async def test_typed_output_is_asked_for_on_the_anthropic_protocol(url):
+    """llama.cpp does not enforce the schema here, and the model is too small to follow it unaided."""
+    history = [
+        Message("user", "I lost. What is my mood?"),
+        Message("assistant", '{"mood": "sad", "sure": true}'),
+        Message("user", "I won! What is my mood?"),
+    ]
+    async with AnthropicProvider(base_url=url, api_key="local-model") as provider:
+        reply = unwrap(await ask(provider, history, output_schema=msgspec.json.schema(Verdict)))
+    assert msgspec.json.decode(reply.output, type=Verdict).mood in ("happy", "sad")
