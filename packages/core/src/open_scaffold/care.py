@@ -1,0 +1,5 @@
+"""Data care for a local database."""
+
+from open_scaffold.layers.care import backup_database, check_database, restore_database, vacuum_database
+
+__all__ = ["backup_database", "check_database", "restore_database", "vacuum_database"]
