@@ -33,6 +33,7 @@ from open_scaffold.domain.errors import (
     WorkflowError,
 )
 from open_scaffold.domain.events import Event
+from open_scaffold.domain.graphs import Graph, graph
 from open_scaffold.domain.messages import Image, Message, Prompt, StreamChunk, Text
 from open_scaffold.domain.questions import Approve, Deny, InputRequest
 from open_scaffold.domain.results import AgentInfo, WorkflowResult
@@ -79,6 +80,7 @@ __all__ = [
     "EventStoreLive",
     "Execution",
     "FormatError",
+    "Graph",
     "Image",
     "InMemoryEventStore",
     "InputRequest",
@@ -130,6 +132,7 @@ __all__ = [
     "context",
     "execute",
     "execute_workflow",
+    "graph",
     "human",
     "open_runtime",
     "phase",
