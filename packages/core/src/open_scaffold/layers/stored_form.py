@@ -62,6 +62,11 @@ def encode_events(events: Sequence[Event]) -> Iterator[Chunk]:
             entries, size = [], 0
 
 
+def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
+    """One chunk with the events of several that follow one another."""
+    return Chunk(chunks[0].start, chunks[-1].stop, b"[%b]" % b",".join(chunk.json[1:-1] for chunk in chunks))
+
+
 def decode_events(session_id: str, first: int, json: bytes, start: int, stop: int) -> list[Event]:
     """Those events of the chunk beginning at position `first` that lie from `start` up to `stop`."""
     start = max(start, first)

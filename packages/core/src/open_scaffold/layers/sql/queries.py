@@ -49,7 +49,8 @@ def page(database: Database, query: SessionQuery, before: tuple[int, int] | None
     for label in labels[1:]:
         filters.append(("EXISTS (SELECT 1 FROM labels other WHERE other.log = sessions.log AND label = ?)", (label,)))
     if query.workflow is not None:
-        filters.append(("workflow = ?", (query.workflow,)))
+        # `|| ''` steers the planner to the index by status, which holds the workflow too.
+        filters.append(("workflow || '' = ?" if query.statuses else "workflow = ?", (query.workflow,)))
     if query.parent is not None:
         filters.append(("parent = ?", (query.parent,)))
     if query.id_prefix:

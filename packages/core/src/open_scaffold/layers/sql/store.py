@@ -22,6 +22,7 @@ from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql import queries, writes
 from open_scaffold.layers.sql.driver import Batch, Database, Rows
 from open_scaffold.layers.sql.packing import unpack
+from open_scaffold.layers.sql.stream import Stream
 from open_scaffold.layers.store_rules import as_result
 from open_scaffold.services.store import Lease, NewSession, Ready, SessionQuery
 
@@ -34,6 +35,7 @@ _SESSIONS_PER_TURN = 500
 class EventStoreLive:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._streams: dict[Lease, Stream] = {}
 
     @as_result
     async def create(self, sessions: Sequence[NewSession]) -> None:
@@ -66,8 +68,11 @@ class EventStoreLive:
         database, session_id = self._database, lease.session_id
         start = rules.first_position(events, info)
         if start is not None:
-            batch = await writes.append(database, lease, events, info, letters_taken)
+            stream = self._streams.pop(lease, None) or Stream()
+            batch = await writes.append(database, lease, start, stream.chunks_for(events), info, letters_taken)
             if rows := await database.write(batch):
+                if stream:
+                    self._streams[lease] = stream
                 return bool(rows[0][0])
         owner, epoch, length, has_letters = await self._columns(session_id, "owner, epoch, length, posted > taken")
         if (owner, epoch) != (database.owner, lease.epoch):
@@ -79,6 +84,7 @@ class EventStoreLive:
 
     @as_result
     async def release(self, lease: Lease) -> bool:
+        self._streams.pop(lease, None)
         batch = writes.release(self._database, lease)
         try:
             rows = await self._database.write(batch)

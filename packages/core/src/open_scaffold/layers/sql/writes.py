@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from anyio.lowlevel import checkpoint
 
-from open_scaffold.domain.events import Event
 from open_scaffold.domain.session import Letter, SessionInfo
 from open_scaffold.layers import store_rules as rules
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql.driver import Batch, Database, Statement
 from open_scaffold.layers.sql.packing import pack
 from open_scaffold.layers.sql.schema import UNFINISHED
-from open_scaffold.layers.stored_form import microseconds
+from open_scaffold.layers.stored_form import Chunk, microseconds
 from open_scaffold.services.store import Lease, NewSession
 
 _LOG = "(SELECT log FROM sessions WHERE id = ?)"
@@ -40,7 +39,7 @@ async def create(new: NewSession, owner: str | None) -> list[Statement]:
     for label in stored_form.labels(info.metadata):
         sql = "INSERT INTO labels (log, label, created_at) SELECT log, ?, created_at FROM sessions WHERE id = ?"
         statements.append(Statement(sql, (label, info.id)))
-    return statements + await _add_events(info.id, new.events)
+    return statements + await _add_chunks(info.id, stored_form.encode_events(new.events))
 
 
 def _share(fork: str, source: str, stop: int) -> list[Statement]:
@@ -80,15 +79,18 @@ def release(database: Database, lease: Lease) -> Batch:
     return Batch([Statement(sql, (lease.session_id, database.owner, lease.epoch), guard=True)], [lease.session_id])
 
 
-async def append(database: Database, lease: Lease, events: Sequence[Event], info: SessionInfo, taken: int) -> Batch:
+async def append(
+    database: Database, lease: Lease, start: int, chunks: Iterable[Chunk], info: SessionInfo, taken: int
+) -> Batch:
+    """Continue a log of length `start`. A chunk that begins earlier replaces the rows that it covers."""
     advance = Statement(
         "UPDATE sessions SET status = ?, length = ?, updated_at = ?, wake_at = ?, info = ?,"
         " taken = CASE WHEN taken + ? < posted THEN taken + ? ELSE posted END"
         " WHERE id = ? AND owner = ? AND epoch = ? AND length = ? RETURNING posted > taken",
-        (*_summary(info), taken, taken, lease.session_id, database.owner, lease.epoch, info.length - len(events)),
+        (*_summary(info), taken, taken, lease.session_id, database.owner, lease.epoch, start),
         guard=True,
     )
-    return Batch([advance, *await _add_events(lease.session_id, events)], [lease.session_id])
+    return Batch([advance, *await _add_chunks(lease.session_id, chunks, start)], [lease.session_id])
 
 
 def post(session_id: str, letter: Letter) -> Batch:
@@ -132,10 +134,12 @@ def _summary(info: SessionInfo) -> tuple[object, ...]:
     )
 
 
-async def _add_events(session_id: str, events: Sequence[Event]) -> list[Statement]:
+async def _add_chunks(session_id: str, chunks: Iterable[Chunk], stored: int = 0) -> list[Statement]:
     sql = f"INSERT INTO chunks (log, start, stop, size, data) VALUES ({_LOG}, ?, ?, ?, ?)"
     statements = []
-    for start, stop, json in stored_form.encode_events(events):
+    for start, stop, json in chunks:
+        if start < stored:
+            statements.append(Statement(f"DELETE FROM chunks WHERE log = {_LOG} AND start >= ?", (session_id, start)))
         statements.append(Statement(sql, (session_id, start, stop, len(json), await pack(json))))
         if len(statements) % _CHUNKS_PER_TURN == 0:
             await checkpoint()

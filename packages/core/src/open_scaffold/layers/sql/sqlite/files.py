@@ -65,14 +65,17 @@ def flush_every_commit(connection: sqlite3.Connection) -> None:
 
 def is_ours(connection: sqlite3.Connection, path: Path | None) -> bool:
     """False for an empty database. Raises for one that is not ours, or too new."""
-    application_id, version, objects = connection.execute(
-        "SELECT application_id, user_version, (SELECT COUNT(*) FROM sqlite_master)"
-        " FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if not (application_id or version or objects):
-        return False
-    if application_id != APPLICATION_ID:
-        raise ConfigError(f"{path} is another program's SQLite database. Choose a path of its own for Open Scaffold.")
+    # The header is asked first, as it can still be read when the rest is damaged.
+    if connection.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+        application_id, has_content = connection.execute(
+            "SELECT application_id, user_version OR EXISTS (SELECT 1 FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if not (application_id or has_content):
+            return False
+        if application_id != APPLICATION_ID:
+            raise ConfigError(f"{path} is another program's SQLite database. Give Open Scaffold a path of its own.")
+    [version] = connection.execute("PRAGMA user_version").fetchone()
     if version > schema.FORMAT_VERSION:
         raise FormatError(
             f"The database {path} has format version {version}, and this release reads up to "
