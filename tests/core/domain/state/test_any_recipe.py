@@ -47,6 +47,7 @@ TYPED_STEPS = [
     *on(LIST_STEPS, "d.items", "i"),
     *on(LIST_STEPS, "d.items[n].notes", "k"),
     *on(DICT_STEPS, "d.by_id", "i", "n"),
+    "d.items[n:][0].note(k)", "d.fixed = tuple(d.items + [i])",
     "d.items[n].name = k", "d.items[n].note(k)", "for x in d.items: x.color = Color.BLUE", "d.best = d.items[n]",
     "d.best = None", "d.best = i", "d.best.note(k)", "d.items.append(d.by_id[n])", "d.by_id[n].name = k",
     "for x in d.by_id.values(): x.note(k)", "d.pairs.add((n, k))", "d.pairs.discard((n, 'a'))", "d.pairs ^= {(3, 'c')}",
@@ -87,9 +88,11 @@ def follow(steps, state):
 
 @pytest.mark.parametrize("kind", [*RECORDS, Typed])
 @settings(max_examples=30)
-@given(recipes(JSON_STEPS + TYPED_STEPS))
-def test_typed_state(kind, rounds):
-    state = load_state(to_json(filled(), Typed), kind)
+@given(recipes(JSON_STEPS + TYPED_STEPS), st.sampled_from([1, 4]))
+def test_typed_state(kind, rounds, copies):
+    start = filled()
+    start["items"] *= copies
+    state = load_state(to_json(start, Typed), kind)
     for steps in rounds:
         expected = from_json(dump_state(state), Data)
         follow(steps, expected)

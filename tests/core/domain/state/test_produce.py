@@ -299,3 +299,15 @@ def test_an_append_visits_no_other_item():
     reads.clear()
     assert produce(state, lambda d: d.items.append(extra))[1] == [add("/items/50", {"n": 50})]
     assert reads == []
+
+
+def test_a_long_slice_shares_its_items_with_its_source():
+    def update(d):
+        d["copy"] = d["xs"][1:] + [{"n": 0}]  # noqa: RUF005
+        d["xs"][1]["n"] = "through the source"
+        d["xs"][2:][0]["n"] = "through a slice"
+
+    expected = {"xs": [{"n": n} for n in range(20)]}
+    new, _ = change(expected, update)
+    update(expected)
+    assert new == expected

@@ -29,6 +29,9 @@ DRAFTERS: dict[type, Callable[[Any, Scope], Any]] = {}
 OPEN_RECORDS: dict[int, Scope] = {}
 """The scope of each draft record whose recipe is running, by id: a record may have no room for it."""
 
+SHORT_SLICE = 8
+"""The items of a shorter slice are drafted at once, which spares those of its source."""
+
 _READS = ("__getitem__", "__iter__", "__len__", "__contains__")
 
 
@@ -39,12 +42,14 @@ def refuse_expired(*_: object, **__: object) -> NoReturn:
 class Scope:
     """The drafts of one recipe."""
 
-    __slots__ = ("_drafts", "bases")
+    __slots__ = ("_drafts", "bases", "kin")
 
     def __init__(self) -> None:
         self._drafts: list[Any] = []
         self.bases: dict[int, Any] = {}
         """What each draft was made from, by the draft's id."""
+        self.kin: dict[int, list[DraftList]] = {}
+        """Lists that hold some of the same read-only items, because one is a slice or a sum of another."""
 
     def draft(self, value: Any) -> Any:
         drafter = DRAFTERS.get(type(value))
@@ -55,6 +60,26 @@ class Scope:
             self._drafts.append(draft)
             self.bases[id(draft)] = value
         return draft
+
+    def derive(self, source: DraftList, items: list[Any]) -> DraftList:
+        """A list of items from `source`. They are drafted only if one is reached, so `d.xs + [x]` drafts none."""
+        derived = _new_list(items, self)
+        derived._touched = None
+        self._drafts.append(derived)
+        family = self.kin[id(derived)] = self.kin.setdefault(id(source), [source])
+        family.append(derived)
+        return derived
+
+    def draft_kin(self, member: DraftList) -> None:
+        """Give each item one draft in all the lists that share it, so that a write shows in each."""
+        drafts: dict[int, Any] = {}
+        for items in self.kin[id(member)]:
+            del self.kin[id(items)]
+            for index, item in enumerate(list.__iter__(items)):
+                if type(item) in DRAFTERS:
+                    if id(item) not in drafts:
+                        drafts[id(item)] = self.draft(item)
+                    items[index] = drafts[id(item)]
 
     def drafted(self, value: Any, base: Any) -> bool:
         return base is not None and self.bases.get(id(value)) is base
@@ -67,6 +92,7 @@ class Scope:
                 OPEN_RECORDS.pop(id(draft), None)
         self._drafts.clear()
         self.bases.clear()
+        self.kin.clear()
 
 
 def _reordering(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,10 +111,23 @@ class DraftList(StateList):
     def __getitem__(self, index: Any) -> Any:
         value = list.__getitem__(self, index)
         if isinstance(index, slice):
-            return [self[i] for i in range(*index.indices(len(self)))] if _any_draftable(value) else value
-        if type(value) in DRAFTERS:
-            self[index] = value = self._scope.draft(value)
+            return self._slice(index, value)
+        if type(value) not in DRAFTERS:
+            return value
+        if id(self) in self._scope.kin:
+            self._scope.draft_kin(self)
+            return list.__getitem__(self, index)
+        self[index] = value = self._scope.draft(value)
         return value
+
+    def _slice(self, span: slice, items: list[Any]) -> Any:
+        kinds = DRAFTERS.keys() & set(map(type, items))
+        if not kinds:
+            return items
+        # Every empty PVector is the same object, so identity would not tell such items apart.
+        if len(items) < SHORT_SLICE or any(hasattr(kind, "evolver") for kind in kinds):
+            return [self[index] for index in range(*span.indices(len(self)))]
+        return self._scope.derive(self, items)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         list.__setitem__(self, index, value)
@@ -105,11 +144,15 @@ class DraftList(StateList):
         return (self[index] for index in reversed(range(len(self))))
 
     def __add__(self, other: Any) -> Any:
-        return self[:] + other
+        if not isinstance(other, list):
+            return NotImplemented
+        joined = self.copy()
+        joined.extend(other)
+        return joined
 
     def __radd__(self, other: Any) -> Any:
         # Python goes on to the plain list's own `+` or `+=`, which takes these items as they are held.
-        self.copy()
+        list(self)
         return NotImplemented
 
     def __iadd__(self, other: Iterable[Any]) -> Any:  # type: ignore[misc]
@@ -117,7 +160,7 @@ class DraftList(StateList):
         return self
 
     def __mul__(self, times: SupportsIndex) -> list[Any]:
-        return self.copy() * times
+        return list(self) * times
 
     __rmul__ = __mul__
 
@@ -126,8 +169,9 @@ class DraftList(StateList):
         return items
 
     def pop(self, index: SupportsIndex = -1) -> Any:
-        self._touched = None
-        return self._scope.draft(list.pop(self, index))
+        value = self[index] if self else list.pop(self)
+        del self[index]
+        return value
 
     __delitem__ = _reordering(list.__delitem__)
     __imul__ = _reordering(list.__imul__)
@@ -224,14 +268,14 @@ class ExpiredSet(StateSet):
     __slots__ = ()
 
 
-def _any_draftable(items: Iterable[Any]) -> bool:
-    return not DRAFTERS.keys().isdisjoint(map(type, items))
-
-
 def _draft_list(base: ReadOnlyList, scope: Scope) -> DraftList:
     check_intact(base)
+    return _new_list(base, scope)
+
+
+def _new_list(items: list[Any], scope: Scope) -> DraftList:
     draft = list.__new__(DraftList)
-    list.extend(draft, base)
+    list.extend(draft, items)
     draft._scope = scope
     draft._touched = set()
     return draft
@@ -253,7 +297,7 @@ def _draft_set(base: ReadOnlySet, scope: Scope) -> DraftSet:
 
 def draft_tuple(base: tuple[Any, ...], scope: Scope) -> tuple[Any, ...]:
     """A tuple cannot take a draft later, so its parts are drafted at once."""
-    if not _any_draftable(base):
+    if DRAFTERS.keys().isdisjoint(map(type, base)):
         return base
     parts = [scope.draft(part) for part in base]
     return base if all(map(operator.is_, parts, base)) else tuple.__new__(type(base), parts)

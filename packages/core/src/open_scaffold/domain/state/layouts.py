@@ -96,6 +96,8 @@ class DataclassLayout(Layout):
     def _default(field: dataclasses.Field[Any]) -> Callable[[], Any] | None:
         if field.default_factory is not dataclasses.MISSING:
             return field.default_factory
+        if hasattr(field.default, "get_default"):
+            return None  # A pydantic `Field`, which the constructor resolves.
         return None if field.default is dataclasses.MISSING else Constant(field.default)
 
 
