@@ -1,0 +1,194 @@
+"""How cost grows, and what a busy runtime does to its neighbours. Each case runs in a process of its own."""
+
+import asyncio
+import itertools
+import statistics
+import subprocess
+import sys
+import time
+
+import psutil
+
+from open_scaffold import agent, append, assign, execute, human, phase, resume, run, step, workflow
+from tests.benchmarks import ours
+from tests.benchmarks.one import measure, megabytes, scratch
+from tests.benchmarks.work import message
+
+CASES = {}
+
+
+def case(function):
+    CASES[function.__name__] = function
+    return function
+
+
+def report(what, value, target):
+    print(f"| {what} | {value} | {target} |", flush=True)
+
+
+async def timed(awaitable):
+    began = time.perf_counter()
+    await awaitable
+    return time.perf_counter() - began
+
+
+@case
+async def growth(database):
+    for state, work, n, target in (
+        ("dataclass", "step", 10_000, 1.5),
+        ("pydantic", "step", 10_000, 1.5),
+        ("dataclass", "agent", 10_000, 1.5),
+        ("pydantic", "agent", 10_000, 1.5),
+        ("pvector", "step", 50_000, 1.25),
+    ):
+        short, long, again = (
+            measure("scaffold", "loop", steps, "--state", state, "--work", work)["us"] for steps in (1000, n, 1000)
+        )
+        base = (short + again) / 2
+        report(f"a step at {n:,} against 1,000: {state}, {work}", f"{long / base:.2f}x of {base:,.0f} µs", f"{target}x")
+
+
+@case
+async def chat(database):
+    def remember(messages, draft):
+        draft["history"] += [*messages, {"role": "user", "content": message()}]
+
+    async def streaming(request):
+        yield message()
+
+    talker = agent("chat", model="bench:m", prompt=lambda state: state["history"], transcript=remember)
+    first = {"history": [{"role": "user", "content": message()}]}
+    async with ours.runtime_on(database, streaming) as runtime:
+        result = await run(ours.flow(first, run=talker, until=lambda s: len(s["history"]) > 2000), runtime=runtime)
+    text = sum(len(each["content"]) for each in result.state["history"]) / 1e6
+    report("a 1,000-turn chat on disk, against its text", f"{megabytes(database) / text:.1f}x", "4x")
+
+
+@case
+async def cold_state(database):
+    async with ours.runtime_on(database) as runtime:
+        await run(ours.loop(50_000, "pvector"), runtime=runtime, session_id="s")
+        length = (await runtime.sessions.get("s")).length
+    times = []
+    for position in range(length, 0, -length // 20):
+        async with ours.runtime_on(database) as runtime:
+            times.append(await timed(runtime.sessions.state("s", position)))
+    report("state of a 50,000-step session, worst of 20 positions", f"{max(times):.2f} s", "1 s")
+
+
+@case
+async def overwriting(database):
+    memory, rounds = [], itertools.count(1)
+
+    def until(state):
+        if (done := next(rounds)) % 10_000 == 0:
+            memory.append(psutil.Process().memory_info().rss / 1e6)
+        return done >= 100_000
+
+    phases = {
+        "talk": phase(run=ours.speaker("step", assign("last")), until=until, next="ask"),
+        "ask": phase(human=human.approval("Done?"), next="done"),
+        "done": phase.terminal(),
+    }
+    flow = workflow("bench", initial_state={"last": ""}, max_steps=None, phases=phases)
+    async with ours.runtime_on(database) as runtime:
+        await run(flow, runtime=runtime, session_id="s")
+    async with ours.runtime_on(database) as runtime:
+        took = await timed(resume(flow, "s", runtime=runtime))
+    report("resume after 100,000 overwriting steps", f"{took * 1000:.0f} ms", "100 ms")
+    report("its memory at step 10,000 and 100,000", f"{memory[0]:.0f} and {memory[-1]:.0f} MB", "flat")
+
+
+@case
+async def crowd(database):
+    process, held, memory, descriptors = psutil.Process(), [], [], []
+
+    async def watch():
+        for tick in itertools.count():
+            held.append(await timed(asyncio.sleep(0.002)) - 0.002)
+            if tick % 10 == 0:
+                memory.append(process.memory_info().rss / 1e6)
+                descriptors.append(process.num_fds())
+
+    everyone_is_in, arrived = asyncio.Event(), itertools.count(1)
+
+    async def speak(state):
+        if next(arrived) == 10_000:
+            everyone_is_in.set()
+        await everyone_is_in.wait()
+        return message()
+
+    talk = step("speak", run=speak, update=append("messages"))
+    flow = ours.flow({"messages": []}, run=talk, until=lambda state: len(state["messages"]) >= 3)
+    async with ours.runtime_on(database) as runtime:
+        watcher = asyncio.create_task(watch())
+        await asyncio.gather(*(run(flow, runtime=runtime) for _ in range(10_000)))
+        watcher.cancel()
+    report("10,000 sessions at once: memory, descriptors", f"{max(memory):.0f} MB, {max(descriptors)}", "750 MB, 32")
+    report("the longest that they held the event loop", f"{max(held) * 1000:.0f} ms", "100 ms")
+
+
+@case
+async def streaming(database):
+    sent, took = [], []
+
+    async def model(request):
+        sent.clear()
+        for _ in range(2000):
+            await asyncio.sleep(0.001)
+            sent.append(time.perf_counter())
+            yield "x"
+        took.append(sent[-1] - sent[0])
+
+    delays, ratios = [], []
+    async with ours.runtime_on(database, model) as runtime:
+        for _ in range(3):
+            async for _ in model(None):
+                pass
+            seen = 0
+            async with execute(ours.loop(1, work="agent"), runtime=runtime) as execution:
+                async for event in execution:
+                    if event.name == "text:delta":
+                        delays.append(time.perf_counter() - sent[seen])
+                        seen += len(event.payload.delta)
+            ratios.append(took[-1] / took[-2])
+    report("streaming slows a model of 1,000 tokens a second by", f"{statistics.median(ratios) - 1:.1%}", "5%")
+    delay = f"{statistics.median(delays) * 1000:.0f} ms, {max(delays) * 1000:.0f} ms"
+    report("a commit's oldest token reaches a follower: median, worst", delay, "50 ms")
+
+
+@case
+async def neighbour(database):
+    async def compute():
+        while True:
+            until = time.perf_counter() + 0.002
+            while time.perf_counter() < until:
+                pass
+            await asyncio.sleep(0)
+
+    async with ours.runtime_on(database) as runtime:
+        computing = asyncio.create_task(compute())
+        took = await timed(run(ours.loop(100), runtime=runtime))
+        computing.cancel()
+    report("a step beside a task that computes in 2 ms slices", f"{took * 10:.0f} ms", "not starved")
+
+
+@case
+async def importing(database):
+    code = "import time; began = time.perf_counter(); import open_scaffold; print(time.perf_counter() - began)"
+    times = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
+    report("`import open_scaffold`", f"{statistics.median(times) * 1000:.0f} ms", "250 ms")
+
+
+def main():
+    if len(sys.argv) > 1:
+        with scratch() as folder:
+            asyncio.run(CASES[sys.argv[1]](f"{folder}/bench.db"))
+        return
+    print("| case | measured | target |\n| --- | --- | --- |", flush=True)
+    for name in CASES:
+        subprocess.run([sys.executable, "-m", "tests.benchmarks.scale", name], check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""What every system is given to do.
+
+loop N    one session of N steps, each appending a distinct 1 KB message to the state
+many N    N sessions at once, of 20 such steps each
+fanout N  one session with N items side by side, one message each
+"""
+
+import base64
+import random
+
+STEPS_EACH = 20
+_random = random.Random(1)
+
+
+def message():
+    return base64.b64encode(_random.randbytes(768)).decode()
+
+
+def on_postgres(database):
+    return database.startswith("postgresql://")
