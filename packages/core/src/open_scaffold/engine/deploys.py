@@ -48,9 +48,8 @@ def upgraded_state(workflow: Workflow[Any], cursor: Cursor, stored: Any) -> tupl
 
 def continuation(workflow: Workflow[Any], cursor: Cursor, budget: Budget | None) -> ev.WorkflowConfigured | None:
     """Check that the session can go on from where it is. Gives the event to log if the code has changed."""
-    phase = stored = cursor.destination or workflow.start_phase
-    if phase not in workflow.phases or (cursor.version or 1) < workflow.version:
-        phase = workflow.renamed.get(phase, phase)
+    stored = cursor.destination or workflow.start_phase
+    phase = current_name(workflow, cursor, stored)
     if phase not in workflow.phases:
         raise CannotResume(
             f"The session is in phase {phase!r}, which {workflow.name!r} no longer has. "
@@ -61,6 +60,13 @@ def continuation(workflow: Workflow[Any], cursor: Cursor, budget: Budget | None)
     today = configuration(workflow, phase, budget or cursor.granted)
     logged = ev.WorkflowConfigured(cursor.version or 1, stored, cursor.budget, cursor.granted, cursor.fields)
     return None if today == logged else today
+
+
+def current_name(workflow: Workflow[Any], cursor: Cursor, phase: str) -> str:
+    """Today's name for a logged phase. A name that is still in use is renamed only for an older version."""
+    if phase not in workflow.phases or (cursor.version or 1) < workflow.version:
+        return workflow.renamed.get(phase, phase)
+    return phase
 
 
 def _with_new_fields(workflow: Workflow[Any], cursor: Cursor, data: Any) -> Any:

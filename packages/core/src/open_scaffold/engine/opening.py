@@ -31,7 +31,7 @@ from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.deploys import configuration, continuation, upgraded_state
 from open_scaffold.engine.history import CURSOR, STATE
 from open_scaffold.engine.journal import Journal
-from open_scaffold.engine.scene import Move
+from open_scaffold.engine.scene import Move, Scene
 from open_scaffold.engine.session import Driver, Session
 from open_scaffold.services.results import unwrap
 
@@ -58,15 +58,18 @@ class Order:
     driver: Driver
 
 
+def check_session_id(session_id: object) -> str:
+    if not (isinstance(session_id, str) and 0 < len(session_id) <= MAX_SESSION_ID and session_id.isprintable()):
+        raise InvalidInput(f"A session id is 1 to {MAX_SESSION_ID} printable characters, not {session_id!r:.80}.")
+    if "/" in session_id or session_id in (".", ".."):
+        raise InvalidInput(f"A session id is one part of a URL, so {session_id!r} cannot be one. Use ':' or '-'.")
+    return session_id
+
+
 def new_journal(
     runtime: Runtime, workflow: str, session_id: str | None, metadata: Mapping[str, Any] | None, cursor: Cursor
 ) -> Journal:
-    if session_id is None:
-        session_id = uuid.uuid4().hex
-    elif not (isinstance(session_id, str) and 0 < len(session_id) <= MAX_SESSION_ID and session_id.isprintable()):
-        raise InvalidInput(f"A session id is 1 to {MAX_SESSION_ID} printable characters, not {session_id!r:.80}.")
-    elif "/" in session_id or session_id in (".", ".."):
-        raise InvalidInput(f"A session id is one part of a URL, so {session_id!r} cannot be one. Use ':' or '-'.")
+    session_id = uuid.uuid4().hex if session_id is None else check_session_id(session_id)
     if not isinstance(metadata, Mapping | None):
         raise InvalidInput(f"metadata must be a dict, not {metadata!r:.80}.")
     now = runtime.clock.now()
@@ -147,22 +150,25 @@ def _first_moves(session: Session, order: Order, started: ev.WorkflowStarted) ->
             f"resume_phase {phase!r} is no phase of {workflow.name!r}. {suggest(phase, workflow.phases)}"
         )
     yield Move(configuration(workflow, phase, order.budget))
-    state = workflow.initial_state
     if order.resume_state is not None:
         state = load_state(to_json(order.resume_state, workflow.state_type, where="resume_state"), workflow.state_type)
     else:
-        value, start = _input_value(order, started), workflow.start
-        # With no input, `start=assign("topic")` has nothing to put in, and the initial state stands.
-        if start is not None and not (value is None and isinstance(start, Assign | Append)):
-            state = _started_state(session, state, lambda draft: start(value, draft))
-    yield Move(ev.StateUpdated(state=dump_state(state), source="start"), state)
+        state = first_state(session.scene(), started, _known(order))
+    # Like a fork's, a beginning that the caller chose is not the code's own, and `verify` takes it as given.
+    chosen = order.resume_state is not None or order.resume_phase is not None
+    yield Move(ev.StateUpdated(state=dump_state(state), source="fork" if chosen else "start"), state)
 
 
-def _started_state(session: Session, state: Any, recipe: Any) -> Any:
+def first_state(scene: Scene, started: ev.WorkflowStarted, known: Mapping[str, type]) -> Any:
+    workflow, start = scene.workflow, scene.workflow.start
     try:
-        return session.scene().call("start", produce, state, recipe)[0]
+        value = load_value(started.input, started.shape, workflow.input, known, "the input")
+        # With no input, `start=assign("topic")` has nothing to put in, and the initial state stands.
+        if start is None or (value is None and isinstance(start, Assign | Append)):
+            return workflow.initial_state
+        return scene.call("start", produce, workflow.initial_state, lambda draft: start(value, draft))[0]
     except StateError as error:
-        raise _misfit(session.workflow, error) from error
+        raise _misfit(workflow, error) from error
 
 
 def _known(order: Order) -> Mapping[str, type]:
@@ -183,13 +189,6 @@ def _stored_input(order: Order) -> tuple[Any, Any]:
         return None, None
     try:
         return store_value(order.input, order.workflow.input, _known(order), "the input")
-    except StateError as error:
-        raise _misfit(order.workflow, error) from error
-
-
-def _input_value(order: Order, started: ev.WorkflowStarted) -> Any:
-    try:
-        return load_value(started.input, started.shape, order.workflow.input, _known(order), "the input")
     except StateError as error:
         raise _misfit(order.workflow, error) from error
 

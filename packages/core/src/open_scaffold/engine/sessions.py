@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import os
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -24,14 +26,16 @@ from open_scaffold.domain.errors import (
     suggest,
 )
 from open_scaffold.domain.messages import Prompt
-from open_scaffold.domain.session import SessionInfo, Status
+from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import plain
 from open_scaffold.engine import inbox
 from open_scaffold.engine.cursor import AgentCall, Cursor
+from open_scaffold.engine.exports import OnProgress, export
 from open_scaffold.engine.following import Follower
 from open_scaffold.engine.forks import fork
 from open_scaffold.engine.history import CURSOR, STATE
+from open_scaffold.engine.imports import import_
 from open_scaffold.engine.opening import new_journal
 from open_scaffold.engine.starts import decode_prompt
 from open_scaffold.services.results import unwrap
@@ -181,12 +185,51 @@ class Sessions:
         info = await self.get(id)
         if info.parent is not None and await self._exists(info.parent):
             raise InvalidInput(f"Session {id} is a child of {info.parent}. Delete that one.", session_id=id)
-        unwrap(await self._store.delete(id))
-        unwrap(await self._runtime.snapshots.delete(id))
-        self._runtime.bus.publish(id, ())
-        for child in await self.list(parent=id):
-            with suppress(SessionNotFound, SessionBusy):
-                await self.delete(child.id)
+        for each in await self._family(info):
+            # The parent goes first, so that a refusal or a crash never leaves it without its children.
+            with suppress(*(() if each is info else (SessionNotFound, SessionBusy))):
+                unwrap(await self._store.delete(each.id))
+                await self._runtime.snapshots.delete(each.id)
+                self._runtime.bus.publish(each.id, ())
+
+    async def prune(
+        self,
+        *,
+        older_than: Duration | None = None,
+        status: Status | Iterable[Status] | None = None,
+        dry_run: bool = False,
+    ) -> builtins.list[SessionInfo]:
+        """Delete the sessions, with their children, that have had no event for `older_than`. Gives them.
+
+        Without `status`, only completed and aborted ones. One that is running is always left.
+        """
+        age, now = optional_seconds("prune", "older_than", older_than) or 0, self._runtime.clock.now()
+        statuses = FINAL if status is None else [status] if isinstance(status, str) else [*status]
+        pruned = []
+        for info in await self.list(status=statuses) if statuses else []:
+            old = (now - info.updated_at).total_seconds() >= age or not age
+            if old and info.status != "running" and not (info.parent and await self._exists(info.parent)):
+                with suppress(SessionNotFound, SessionBusy):
+                    if dry_run or await self.get(info.id) == info:  # it may have gone on since it was listed
+                        if not dry_run:
+                            await self.delete(info.id)
+                        pruned.append(info)
+        return pruned
+
+    async def export(self, id: str, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> None:
+        """Write a session and its children as JSON Lines. `on_progress(done, total)` counts events."""
+        await export(self._runtime, await self._family(await self.get(id)), _path(path), on_progress)
+
+    async def import_(self, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> SessionInfo:
+        """Create the sessions of an export, under their own ids: all of them, or none."""
+        return await import_(self._runtime, _path(path), on_progress)
+
+    async def _family(self, info: SessionInfo) -> builtins.list[SessionInfo]:
+        """A session and its descendants, each after its parent."""
+        family = [info]
+        for member in family:
+            family += reversed(await self.list(parent=member.id))
+        return family
 
     async def _control(self, id: str, kind: typing.Literal["pause", "resume", "abort"], value: Any = None) -> None:
         top = await self._top(await self.get(id))
@@ -194,8 +237,9 @@ class Sessions:
             await inbox.deliver(self._runtime, top.id, inbox.letter(kind, value))
 
     async def _top(self, info: SessionInfo) -> SessionInfo:
-        while info.parent is not None:
-            info = await self.get(info.parent)
+        with suppress(SessionNotFound):  # a child may have been imported without its parent
+            while info.parent is not None:
+                info = await self.get(info.parent)
         return info
 
     async def _exists(self, id: str) -> bool:
@@ -208,3 +252,9 @@ def _count(name: str, value: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value < 2**62:
         raise InvalidInput(f"{name} must be a whole number of 0 or more, not {value!r:.80}.")
     return value
+
+
+def _path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InvalidInput(f"Give the path of a file, not {path!r:.80}.")
+    return Path(path)

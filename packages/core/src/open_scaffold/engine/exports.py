@@ -1,0 +1,60 @@
+"""Writing a session and its children to a file."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from open_scaffold.domain.errors import InvalidInput, StoreError
+from open_scaffold.domain.session import SessionInfo
+from open_scaffold.engine.export_format import FORMAT, VERSION, Entry, Manifest, write_line
+
+if TYPE_CHECKING:
+    from open_scaffold.engine.runtime import Runtime
+
+OnProgress = Callable[[int, int], object]
+"""Told how many events are done, and how many there are."""
+
+
+async def export(runtime: Runtime, family: list[SessionInfo], path: Path, on_progress: OnProgress | None) -> None:
+    """The file appears whole or not at all."""
+    manifest = Manifest(FORMAT, VERSION, [Entry(each.id, each.length, each.status) for each in family])
+    done, total = 0, sum(each.length for each in family)
+    try:
+        path = await anyio.to_thread.run_sync(_checked_target, path)
+        partial = path.with_name(f".{secrets.token_hex(4)}.partial")
+        try:
+            async with await anyio.open_file(partial, "xb") as file:
+                for each in family:
+                    async for page in runtime.history.pages(each.id, 0, each.length):
+                        lines = (write_line(event, None if at else manifest) for at, event in enumerate(page, done))
+                        await file.write(b"".join(lines))
+                        done += len(page)
+                        if on_progress is not None:
+                            on_progress(done, total)
+                await file.flush()
+                await anyio.to_thread.run_sync(os.fsync, file.wrapped.fileno())
+            await anyio.to_thread.run_sync(partial.replace, path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise StoreError(
+            f"The export cannot be written to {path}: {error.strerror}. Check the free space and permissions there.",
+            session_id=family[0].id,
+        ) from error
+
+
+def _checked_target(path: Path) -> Path:
+    path = path.resolve()
+    if not path.parent.is_dir():
+        raise InvalidInput(f"There is no folder {path.parent} to export into. Create it first.")
+    if path.exists() and not path.is_file():
+        raise InvalidInput(f"{path} is not a file. Give the name of the file to write.")
+    if Path(f"{path}-wal").exists():
+        raise InvalidInput(f"{path} is a database, which the export would replace. Choose another name.")
+    return path

@@ -1,0 +1,231 @@
+"""Today's code against a stored session: `decide` is asked at each of the log's decisions, and must agree."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.definitions.work import Subflow
+from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.domain.errors import CannotResume, InvalidInput, ScaffoldError, SessionNotFound
+from open_scaffold.domain.session import FINAL, SessionInfo
+from open_scaffold.domain.state import apply_patches, dump_state
+from open_scaffold.engine.cursor import Cursor, slot_of
+from open_scaffold.engine.decide import decide
+from open_scaffold.engine.deploys import continuation, current_name, upgraded_state
+from open_scaffold.engine.differences import gist, json_lines, prompt_lines, unified
+from open_scaffold.engine.fold import fold
+from open_scaffold.engine.history import CURSOR, STATE, next_state
+from open_scaffold.engine.opening import first_state
+from open_scaffold.engine.scene import Move, Scene
+from open_scaffold.engine.starts import decode_prompt, start
+
+if TYPE_CHECKING:
+    from open_scaffold.engine.runtime import Runtime
+
+_FIRST_STARTS = (ev.StepStarted, ev.AgentStarted, ev.ChildStarted)
+_VERDICTS = (
+    ev.PhaseEntered,
+    ev.PhaseRepeated,
+    ev.PhaseExited,
+    ev.FanoutStarted,
+    ev.TimerStarted,
+    ev.TimerFired,
+    ev.WorkflowCompleted,
+    ev.WorkflowFailed,
+)
+_DATA: dict[type, tuple[str, tuple[str, ...]]] = {
+    ev.FanoutStarted: ("The items differ.", ("items",)),
+    ev.InputRequested: ("The question differs.", ("prompt", "options", "schema", "data")),
+    ev.ChildStarted: ("The child's input differs.", ("input",)),
+}
+
+
+class VerifyReport(msgspec.Struct, frozen=True, rename="camel"):
+    """`ok`: the session is resumable, and today's code makes every prompt, patch and route that its log holds."""
+
+    session_id: str
+    resumable: bool
+    ok: bool
+    position: int | None = None
+    """Of the first event that differs. For a difference inside a child, that of its `child:started`."""
+    difference: str | None = None
+
+
+async def verify_session(runtime: Runtime, workflow: Workflow[Any], session_id: str) -> VerifyReport:
+    if not isinstance(workflow, Workflow):
+        raise InvalidInput(f"That is not a workflow, as made by workflow(): {workflow!r:.80}")
+    info = await runtime.sessions.get(session_id)
+    if info.workflow != workflow.name:
+        return VerifyReport(info.id, False, False, 0, f"The session runs {info.workflow!r}, not {workflow.name!r}.")
+    refusal = await _refusal(runtime, workflow, info)
+    position, difference = await _first_difference(runtime, workflow, info, {}) or (info.length, None)
+    if refusal is None and difference is None:
+        return VerifyReport(info.id, True, True)
+    told = "\n".join(dict.fromkeys(filter(None, (refusal, difference))))
+    return VerifyReport(info.id, refusal is None, False, position, told)
+
+
+async def _refusal(runtime: Runtime, workflow: Workflow[Any], info: SessionInfo) -> str | None:
+    """What a resume would be refused with."""
+    cursor, _ = await runtime.history.load(CURSOR, info)
+    if cursor.state_version is None:
+        return None
+    try:
+        upgraded_state(workflow, cursor, (await runtime.history.load(STATE, info))[0])
+        if cursor.stopped in FINAL:
+            return None
+        continuation(workflow, cursor, None)
+    except CannotResume as error:
+        return error.message
+    for call in cursor.children:
+        if (child := _child_workflow(workflow, cursor, call.id)) is not None:
+            with suppress(SessionNotFound):
+                if refusal := await _refusal(runtime, child, await runtime.sessions.get(call.session_id)):
+                    return f"In child {child.name!r} ({call.session_id}): {refusal}"
+    return None
+
+
+async def _first_difference(
+    runtime: Runtime, workflow: Workflow[Any], info: SessionInfo, inherited: dict[str, type]
+) -> tuple[int, str] | None:
+    replay = _Replay(workflow, info, {**inherited, **workflow.known_types})
+    for first in range(0, info.length, 500):
+        for event in await runtime.sessions.events(info.id, first, min(first + 500, info.length)):
+            if difference := replay.take(event):
+                return event.position, difference
+            for call_id, child_id in _children_begun(event.payload).items():
+                if (child := _child_workflow(workflow, replay.cursor, call_id)) is not None:
+                    with suppress(SessionNotFound):
+                        child_info = await runtime.sessions.get(child_id)
+                        if found := await _first_difference(runtime, child, child_info, replay.known):
+                            place = f"In child {child.name!r} ({child_id}), at its position {found[0]}"
+                            return event.position, f"{place}: {found[1]}"
+    return None
+
+
+def _children_begun(payload: ev.Payload) -> dict[str, str]:
+    if isinstance(payload, ev.ChildStarted):
+        return {payload.call: payload.session_id}
+    return payload.children if isinstance(payload, ev.WorkflowForked) else {}
+
+
+def _child_workflow(workflow: Workflow[Any], cursor: Cursor, call_id: str) -> Workflow[Any] | None:
+    phase = workflow.phases.get(current_name(workflow, cursor, cursor.phase or ""))
+    work = phase.works[slot_of(call_id) % len(phase.works)] if phase and phase.works else None
+    return work.workflow if isinstance(work, Subflow) else None
+
+
+class _Replay:
+    def __init__(self, workflow: Workflow[Any], info: SessionInfo, known: dict[str, type]) -> None:
+        self.cursor = Cursor()
+        self.known = known
+        self._workflow = workflow
+        self._info = info
+        self._started = ev.WorkflowStarted(workflow.name)
+        self._logged: Any = None
+        """The state in JSON form, as the log has it."""
+        self._state: Any = None
+        """The typed state, as today's code has it."""
+
+    def take(self, event: ev.Event) -> str | None:
+        """Move past an event, and say how today's code differs there."""
+        before, payload = self.cursor, event.payload
+        self.cursor = fold(before, event)
+        if isinstance(payload, ev.StateUpdated):
+            own = payload if payload.state is UNSET else replace(payload, state=apply_patches(payload.state, []))
+            self._logged = next_state(self._logged, replace(event, payload=own))
+        try:
+            if isinstance(payload, ev.WorkflowStarted):
+                self._started = payload
+            elif isinstance(payload, ev.StateUpdated) and before.state_version is None:
+                return self._compare_start(before, event)
+            elif isinstance(payload, ev.StateUpdated) and payload.source in ("fork", "deploy"):
+                self._state = self._logged_state()
+            elif self._is_decision(before, event):
+                return self._compare(before, event)
+        except ScaffoldError as error:
+            return error.message
+        return None
+
+    def _is_decision(self, before: Cursor, event: ev.Event) -> bool:
+        payload = event.payload
+        if isinstance(payload, ev.WorkflowFailed):  # one that was resumed from is over, and perhaps mended
+            return before.state_version is not None and event.position == self._info.length - 1
+        if isinstance(payload, (*_FIRST_STARTS, ev.AgentFailed, ev.ChildFailed)):
+            new_prompt = isinstance(payload, ev.AgentStarted) and (payload.prompt or payload.edits) is not None
+            return payload.call not in before.calls or new_prompt
+        if isinstance(payload, ev.InputRequested):
+            return payload.call is None
+        return isinstance(payload, (*_VERDICTS, ev.StateUpdated))
+
+    def _compare_start(self, before: Cursor, event: ev.Event) -> str | None:
+        self._state = self._logged_state()
+        if event.payload.source != "start":
+            return None
+        if (logged := self._name(before.entering)) not in (None, self._workflow.start_phase):
+            return f"The log starts in phase {logged!r}, but today's code starts in {self._workflow.start_phase!r}."
+        return self._compare_state(first_state(self._scene(before, event), self._started, self.known))
+
+    def _compare(self, before: Cursor, event: ev.Event) -> str | None:
+        scene, logged = self._scene(before, event), event.payload
+        if (name := scene.cursor.destination) not in self._workflow.phases:
+            return f"The log is in phase {name!r}, which today's code does not have."
+        move = self._decision(scene, logged)
+        today = move and move.payload
+        if isinstance(logged, ev.PhaseEntered):
+            logged = replace(logged, phase=self._name(logged.phase))
+        elif isinstance(logged, ev.PhaseExited | ev.StateUpdated):
+            logged = replace(logged, next=self._name(logged.next))
+        unnamed = isinstance(logged, ev.StateUpdated) and logged.state is not UNSET and type(today) is type(logged)
+        if move is None or today is None or (gist(logged) != gist(today) and not unnamed):
+            why = f" {move.error.message}" if move and move.error else ""
+            return f"In phase {name!r}, the log {gist(logged)}, but today's code {gist(today)}.{why}"
+        if isinstance(today, ev.StateUpdated):
+            self._state = self._state if move.state is None else move.state
+            return None if today.patches == logged.patches else self._compare_state(self._state)
+        if isinstance(today, ev.AgentStarted):
+            return self._compare_prompt(before, event, today)
+        title, fields = _DATA.get(type(today), ("", ()))
+        was, now = ({field: getattr(each, field) for field in fields} for each in (logged, today))
+        return None if was == now else unified(title, json_lines(was), json_lines(now))
+
+    def _decision(self, scene: Scene, logged: ev.Payload) -> Move | None:
+        if not isinstance(logged, _FIRST_STARTS):
+            return decide(scene)
+        if (earlier := scene.cursor.calls.get(logged.call)) is not None:
+            return start(scene, earlier.slot, earlier)
+        # A lower `parallel` would wait here, which changes no result.
+        unstarted = len(scene.phase.works) * (len(fanout.items) if (fanout := scene.cursor.round.fanout) else 1)
+        slot = slot_of(logged.call)
+        return decide(scene) or (start(scene, slot) if slot < unstarted else None)
+
+    def _compare_prompt(self, before: Cursor, event: ev.Event, today: ev.AgentStarted) -> str | None:
+        was = self.cursor.prompts.get(today.agent)
+        now = fold(before, replace(event, payload=today)).prompts[today.agent]
+        if was is None or was == now:
+            return None
+        title = f"The prompt of agent {today.agent!r} differs."
+        return unified(title, prompt_lines(decode_prompt(was)), prompt_lines(decode_prompt(now)))
+
+    def _compare_state(self, state: Any) -> str | None:
+        """The logged state is migrated first, so that a new or renamed field is no difference."""
+        was, now = dump_state(self._logged_state()), dump_state(state)
+        return None if was == now else unified("The state differs.", json_lines(was), json_lines(now))
+
+    def _logged_state(self) -> Any:
+        return upgraded_state(self._workflow, self.cursor, self._logged)[0]
+
+    def _name(self, phase: Any) -> Any:
+        return phase and current_name(self._workflow, self.cursor, phase)
+
+    def _scene(self, cursor: Cursor, event: ev.Event) -> Scene:
+        now = replace(cursor.round, route=self._name(cursor.round.route))
+        cursor = replace(cursor, phase=self._name(cursor.phase), entering=self._name(cursor.entering), round=now)
+        time = max(event.timestamp, now.timer.wake_at) if now.timer else event.timestamp
+        return Scene(self._workflow, self._info.id, cursor, self._state, time, {})
