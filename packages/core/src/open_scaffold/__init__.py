@@ -1,6 +1,8 @@
 """Open Scaffold: a durable runtime for LLM-agent workflows."""
 
-from open_scaffold.api import execute, resume, run
+import logging
+
+from open_scaffold.api import execute, resume, run, verify
 from open_scaffold.domain.definitions import human
 from open_scaffold.domain.definitions.phases import Phase, phase
 from open_scaffold.domain.definitions.retry import Retry
@@ -49,6 +51,7 @@ from open_scaffold.engine.observers import WorkflowObserver
 from open_scaffold.engine.prices import Price
 from open_scaffold.engine.runtime import Runtime
 from open_scaffold.engine.sessions import Sessions
+from open_scaffold.engine.verifying import VerifyReport
 from open_scaffold.layers.bus import EventBusLive
 from open_scaffold.layers.memory import InMemoryEventStore
 from open_scaffold.layers.runtime import open_runtime
@@ -119,6 +122,7 @@ __all__ = [
     "Tool",
     "ToolError",
     "Usage",
+    "VerifyReport",
     "WaitTimeout",
     "Workflow",
     "WorkflowError",
@@ -142,5 +146,8 @@ __all__ = [
     "step",
     "subflow",
     "tool",
+    "verify",
     "workflow",
 ]
+
+logging.getLogger("open_scaffold").addHandler(logging.NullHandler())

@@ -13,6 +13,7 @@ from open_scaffold.engine.effect import Effect, execute_workflow, perform
 from open_scaffold.engine.execution import Execution, executing
 from open_scaffold.engine.runtime import Runtime
 from open_scaffold.engine.session import Driver
+from open_scaffold.engine.verifying import VerifyReport, verify_session
 from open_scaffold.layers.runtime import open_runtime
 from open_scaffold.services.results import unwrap
 
@@ -70,6 +71,12 @@ async def execute(
 
     async with _or_default(runtime) as opened, executing(opened, effect) as execution:
         yield execution
+
+
+async def verify(workflow: Workflow[Any], session_id: str, *, runtime: Runtime | None = None) -> VerifyReport:
+    """Replay today's code against a stored session. It calls no model, step or tool, and writes nothing."""
+    async with _or_default(runtime) as opened:
+        return await verify_session(opened, workflow, session_id)
 
 
 async def _perform(effect: Effect[S], runtime: Runtime | None) -> WorkflowResult[S]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from typing import Any, ClassVar, Literal, TypeVar
 
 from open_scaffold.domain.text import storable
@@ -203,7 +204,7 @@ class ProviderError(ScaffoldError):
         code: str,
         message: str = "",
         *,
-        retry_after: float | None = None,
+        retry_after: float | timedelta | None = None,
         retryable: bool | None = None,
         details: Mapping[str, Any] | None = None,
     ) -> None:
@@ -214,7 +215,8 @@ class ProviderError(ScaffoldError):
             details=details,
         )
         if retry_after is not None:
-            self.details["retryAfter"] = retry_after
+            waited = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
+            self.details["retryAfter"] = waited
 
     @property
     def retry_after(self) -> float | None:

@@ -109,6 +109,7 @@ class StreamChunk(msgspec.Struct, frozen=True, tag_field="kind", tag="chunk", om
     call: str = ""
     item: int | None = None
     attempt: int = 1
+    turn: int = 1
 
 
 class ToolActivity(msgspec.Struct, frozen=True, tag_field="kind", tag="tool", omit_defaults=True, rename="camel"):

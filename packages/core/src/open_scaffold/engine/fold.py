@@ -52,6 +52,8 @@ def _started(cursor: Cursor, started: ev.WorkflowStarted, event_id: str) -> Curs
 @_on(ev.WorkflowConfigured)
 def _configured(cursor: Cursor, config: ev.WorkflowConfigured, _: str) -> Cursor:
     cursor = replace(cursor, version=config.version, budget=config.budget, granted=config.granted, fields=config.fields)
+    if cursor.state_version is not None:
+        cursor = replace(cursor, state_version=config.version)
     if cursor.entering or cursor.phase is None:
         return replace(cursor, entering=config.phase)
     if cursor.round.route:
@@ -162,10 +164,10 @@ def _state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
         case "fork" | "deploy":
             calls = {id: _without_prompt(call) for id, call in cursor.calls.items()}
             return replace(cursor, calls=pmap(calls), state_version=update.version or cursor.state_version)
-    if now.response is not None:
+    if now.response is not None and not now.answered:
         return _with_round(cursor, answered=True)
     if not now.outcomes:
-        return cursor
+        return replace(cursor, signals=cursor.signals[1:])
     slot = slot_of(update.call) if update.call else min(now.outcomes)
     return _with_round(cursor, outcomes=now.outcomes.remove(slot), applied=slot + 1)
 

@@ -24,6 +24,7 @@ from open_scaffold.engine.starts import STARTS, restart
 from open_scaffold.engine.steps import run_step
 from open_scaffold.engine.tasks import task_group
 from open_scaffold.engine.tools import run_tool
+from open_scaffold.engine.tracing import traced_call, traced_run
 
 logger = logging.getLogger("open_scaffold")
 
@@ -54,12 +55,13 @@ class Interpreter:
             return
         unsubscribe = runtime.bus.subscribe(session.id, self._on_bus)
         try:
-            await self._begin(opening)
-            runtime.running[session.id] = session
-            if not journal.cursor.stopped:
-                async with task_group() as self.tasks:
-                    session.on_trickle = self._on_trickle
-                    await self._loop()
+            with traced_run(session):
+                await self._begin(opening)
+                runtime.running[session.id] = session
+                if not journal.cursor.stopped:
+                    async with task_group() as self.tasks:
+                        session.on_trickle = self._on_trickle
+                        await self._loop()
         except anyio.get_cancelled_exc_class():
             with anyio.CancelScope(shield=True), suppress(ScaffoldError):
                 await self._commit()  # results that were in hand
@@ -73,6 +75,8 @@ class Interpreter:
                     del runtime.running[session.id]
                 late = await journal.release()
         logger.debug("Session %s of %r is %s.", session.id, session.workflow.name, journal.info.status)
+        if session.failure is not None:
+            logger.error("Session %s of %r failed: %s", session.id, session.workflow.name, session.failure)
         if late and journal.cursor.stopped not in FINAL:
             await inbox.settle(runtime, session.id)
         if journal.cursor.stopped == "aborted":
@@ -143,7 +147,7 @@ class Interpreter:
             if isinstance(move.payload, STARTS):
                 starts.append(move.payload.call)
                 self.running.add(move.payload.call)
-            elif isinstance(move.payload, ev.ToolResult) and not ready:  # a denial can free its agent
+            elif isinstance(move.payload, ev.ToolResult):  # a denial can free its agent
                 ready = self._ready_calls()
         return starts, True
 
@@ -166,14 +170,15 @@ class Interpreter:
     async def _work(self, call_id: str) -> None:
         session = self.session
         call = session.cursor.calls[call_id]
-        if isinstance(call, StepCall):
-            move = await run_step(session, call)
-        elif isinstance(call, AgentCall):
-            move = await run_turn(session, call)
-        elif isinstance(call, ChildCall):
-            move = await run_child(session, call, self.interpret_child)
-        else:
-            move = await run_tool(session, call)
+        with traced_call(session, call):
+            if isinstance(call, StepCall):
+                move = await run_step(session, call)
+            elif isinstance(call, AgentCall):
+                move = await run_turn(session, call)
+            elif isinstance(call, ChildCall):
+                move = await run_child(session, call, self.interpret_child)
+            else:
+                move = await run_tool(session, call)
         session.play(move._replace(caused_by=call.event_id))
         self.running.discard(call_id)
         session.wakeup.set()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import svcs
 
     from open_scaffold.engine.observers import Observation
+    from open_scaffold.engine.spans import Trace
 
 
 @attrs.frozen(kw_only=True)
@@ -50,6 +51,7 @@ class Session:
         self.driver = driver
         self.opened_at = journal.cursor.length
         self.observation: Observation | None = None
+        self.trace: Trace | None = None
         self.errors: dict[str, ScaffoldError] = {}
         self.failure: ScaffoldError | None = None
         self.wakeup = Wakeup()
@@ -102,6 +104,8 @@ class Session:
             self.errors[event.id] = move.error
         elif self.errors and isinstance(payload, ev.PhaseEntered | ev.PhaseRepeated):
             self.errors.clear()
+        if self.trace is not None:
+            self.trace.note(payload)
         if self.observation is not None:
             self.observation.note(event, self)
 
