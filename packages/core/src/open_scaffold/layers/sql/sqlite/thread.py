@@ -14,7 +14,7 @@ import attrs
 
 from open_scaffold.layers.sql.sqlite.loop import Loop
 
-GROUP_SIZE = 256
+GROUP_SIZE = 128
 """It also bounds how many tasks wake in one turn of the loop."""
 
 _LATE_AFTER = 0.005
