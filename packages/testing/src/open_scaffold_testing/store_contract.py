@@ -85,7 +85,7 @@ class _Logs:
         for key in "ab":
             unwrap(await store.post("s", Letter(key, "signal")))
         for _ in range(2):
-            assert unwrap(await store.append(lease, sample_events("s", 1, 3), sample_info("s", 3), 1)) is True
+            assert unwrap(await store.append(lease, sample_events("s", 1, 3), sample_info("s", 3), "a")) is True
         assert await _event_ids(store, "s") == ["s-0", "s-1", "s-2"]
         assert unwrap(await store.inbox("s")) == [Letter("b", "signal")]
 
@@ -235,9 +235,9 @@ class _Inbox:
         assert [unwrap(await store.post("s", letter)) for letter in letters] == [True, True]
         assert unwrap(await store.post("s", Letter("z", "answer", True))) is False
         assert unwrap(await store.inbox("s")) == letters
-        assert unwrap(await store.append(lease, [], sample_info("s", 1), 1)) is True
+        assert unwrap(await store.append(lease, [], sample_info("s", 1), "z")) is True
         assert unwrap(await store.inbox("s")) == letters[1:]
-        assert unwrap(await store.append(lease, [], sample_info("s", 1), 1)) is False
+        assert unwrap(await store.append(lease, [], sample_info("s", 1), "a")) is False
         assert unwrap(await store.post("s", letters[0])) is False
         unwrap(await store.post("s", Letter("late", "pause")))
         assert unwrap(await store.release(lease)) is True

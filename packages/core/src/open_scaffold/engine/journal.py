@@ -50,7 +50,7 @@ class Journal:
         self._lease = lease
         self._writer = secrets.token_hex(6)
         self._events: list[ev.Event] = []
-        self._letters_taken = 0
+        self._taken: list[str] = []
 
     @classmethod
     async def acquire(cls, runtime: Runtime, session_id: str) -> Journal:
@@ -85,16 +85,16 @@ class Journal:
         """`status` stands where the log itself shows the session neither stopped nor waiting."""
         cursor, state = self.cursor, self.state
         info = summarise(self.info, cursor, status, self._events)
-        if not self._events and not self._letters_taken and info.status == self.info.status:
+        if not self._events and not self._taken and info.status == self.info.status:
             return []
         events, self._events = self._events, []
-        taken, self._letters_taken = self._letters_taken, 0
+        last_taken, self._taken = self._taken[-1] if self._taken else None, []
         store, lease = self.runtime.store, self._lease
         # Shielded: these events are finished work, and a caller that is cancelled must not lose them.
         with anyio.CancelScope(shield=True):
             if lease is None:
                 self._lease = unwrap(await store.begin(NewSession(info, events)))
-            elif await _persist(lambda: store.append(lease, events, info, taken)):
+            elif await _persist(lambda: store.append(lease, events, info, last_taken)):
                 self.has_letters = True
         self.info = info
         if events:
@@ -111,11 +111,11 @@ class Journal:
 
     async def unread_letters(self) -> list[Letter]:
         self.has_letters = False
-        return unwrap(await self.runtime.store.inbox(self.info.id))[self._letters_taken :]
+        return unwrap(await self.runtime.store.inbox(self.info.id))[len(self._taken) :]
 
     def take(self, letter: Letter) -> ev.Payload | None:
         """Mark a letter as taken by the next commit. Gives what must be emitted for it, if it still means anything."""
-        self._letters_taken += 1
+        self._taken.append(letter.key)
         cursor = self.cursor
         match letter.kind:
             case _ if cursor.stopped in FINAL:

@@ -92,7 +92,9 @@ class InMemoryEventStore:
         return self._lease(session_id)
 
     @as_result
-    async def append(self, lease: Lease, events: Sequence[Event], info: SessionInfo, letters_taken: int = 0) -> bool:
+    async def append(
+        self, lease: Lease, events: Sequence[Event], info: SessionInfo, last_taken: str | None = None
+    ) -> bool:
         await checkpoint()
         session = self._find(lease.session_id)
         if session.lease != lease:
@@ -106,7 +108,8 @@ class InMemoryEventStore:
         chunks, session.json = [*stored_form.encode_events(events)], stored_form.encode_info(info)
         session.chunks += chunks
         session.info = info
-        session.taken = min(session.taken + letters_taken, len(session.letters))
+        if last_taken is not None and last_taken in session.letters:
+            session.taken = list(session.letters).index(last_taken) + 1
         self._changed(lease.session_id)
         return session.has_letters
 

@@ -73,9 +73,9 @@ class EventStore(Protocol):
         """Take the lease, or `SessionBusy` while someone alive holds it, in this process or another."""
 
     async def append(
-        self, lease: Lease, events: Sequence[Event], info: SessionInfo, letters_taken: int = 0
+        self, lease: Lease, events: Sequence[Event], info: SessionInfo, last_taken: str | None = None
     ) -> Result[bool, ScaffoldError]:
-        """Add events (there may be none), replace the summary, and mark that many more letters as taken.
+        """Add events (there may be none), replace the summary, and take the letters up to the key `last_taken`.
 
         Gives whether untaken letters remain. `SessionBusy` if the lease is stale or the events do not continue
         the log. Repeating an append that succeeded, with the same event ids, succeeds and changes nothing.

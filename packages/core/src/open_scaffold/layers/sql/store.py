@@ -64,12 +64,14 @@ class EventStoreLive:
         raise rules.busy(session_id)
 
     @as_result
-    async def append(self, lease: Lease, events: Sequence[Event], info: SessionInfo, letters_taken: int = 0) -> bool:
+    async def append(
+        self, lease: Lease, events: Sequence[Event], info: SessionInfo, last_taken: str | None = None
+    ) -> bool:
         database, session_id = self._database, lease.session_id
         start = rules.first_position(events, info)
         if start is not None:
             stream = self._streams.pop(lease, None) or Stream()
-            batch = await writes.append(database, lease, start, stream.chunks_for(events), info, letters_taken)
+            batch = await writes.append(database, lease, start, stream.chunks_for(events), info, last_taken)
             if rows := await database.write(batch):
                 if stream:
                     self._streams[lease] = stream

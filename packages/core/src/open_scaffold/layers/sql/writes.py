@@ -80,14 +80,14 @@ def release(database: Database, lease: Lease) -> Batch:
 
 
 async def append(
-    database: Database, lease: Lease, start: int, chunks: Iterable[Chunk], info: SessionInfo, taken: int
+    database: Database, lease: Lease, start: int, chunks: Iterable[Chunk], info: SessionInfo, last_taken: str | None
 ) -> Batch:
     """Continue a log of length `start`. A chunk that begins earlier replaces the rows that it covers."""
     advance = Statement(
         "UPDATE sessions SET status = ?, length = ?, updated_at = ?, wake_at = ?, info = ?,"
-        " taken = CASE WHEN taken + ? < posted THEN taken + ? ELSE posted END"
+        " taken = COALESCE((SELECT number FROM letters WHERE letters.log = sessions.log AND key = ?), taken)"
         " WHERE id = ? AND owner = ? AND epoch = ? AND length = ? RETURNING posted > taken",
-        (*_summary(info), taken, taken, lease.session_id, database.owner, lease.epoch, start),
+        (*_summary(info), last_taken, lease.session_id, database.owner, lease.epoch, start),
         guard=True,
     )
     return Batch([advance, *await _add_chunks(lease.session_id, chunks, start)], [lease.session_id])
