@@ -56,6 +56,7 @@ from open_scaffold.layers.bus import EventBusLive
 from open_scaffold.layers.memory import InMemoryEventStore
 from open_scaffold.layers.runtime import open_runtime
 from open_scaffold.layers.sql import EventStoreLive, ProviderRecorderLive, StateSnapshotStoreLive
+from open_scaffold.providers.mcp_servers import mcp
 from open_scaffold.services.bus import EventBus
 from open_scaffold.services.clock import Clock
 from open_scaffold.services.provider import Provider
@@ -138,6 +139,7 @@ __all__ = [
     "execute_workflow",
     "graph",
     "human",
+    "mcp",
     "open_runtime",
     "phase",
     "produce",

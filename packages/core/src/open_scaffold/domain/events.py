@@ -22,7 +22,7 @@ from open_scaffold.domain.usage import Budget, Usage
 PAYLOADS: dict[str, type[Payload]] = {}
 
 
-class Payload(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+class Payload(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
     event_name: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
@@ -33,7 +33,7 @@ class Payload(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
 P = TypeVar("P", default=Any, covariant=True)
 
 
-class Event(msgspec.Struct, Generic[P], frozen=True, rename="camel"):
+class Event(msgspec.Struct, Generic[P], frozen=True, gc=False, rename="camel"):
     """One entry of a session's log. `caused_by` is the id of the event that led to it."""
 
     id: str

@@ -45,6 +45,8 @@ class Runtime:
         services: svcs.Registry | None,
         tasks: TaskGroup,
     ) -> None:
+        self.tasks = tasks
+        """Tasks started here end with the runtime."""
         self.store = store
         self.bus = bus
         self.snapshots = snapshots

@@ -22,8 +22,8 @@ from open_scaffold.domain.definitions.checks import (
 from open_scaffold.domain.definitions.phases import Phase, phase
 from open_scaffold.domain.definitions.updates import Append, Assign
 from open_scaffold.domain.definitions.work import S, Subflow, Work
-from open_scaffold.domain.errors import DefinitionError, StateError, suggest
-from open_scaffold.domain.state import dump_state, field_names, freeze, known_types, state_type
+from open_scaffold.domain.errors import DefinitionError, InvalidInput, StateError, suggest
+from open_scaffold.domain.state import dump_state, field_names, freeze, from_json, known_types, produce, state_type
 from open_scaffold.domain.usage import Budget
 
 
@@ -47,6 +47,15 @@ class Workflow(Generic[S]):
     @cached_property
     def state_type(self) -> type[S]:
         return state_type(self.initial_state)
+
+    def check_input(self, input: Any) -> None:
+        """Raise `InvalidInput` if the input, in JSON form, fits neither `input` nor the field that `start` assigns."""
+        try:
+            value = from_json(input, self.input, where="the input")
+            if value is not None and isinstance(start := self.start, Assign | Append):
+                produce(self.initial_state, lambda draft: start(value, draft))
+        except StateError as error:
+            raise InvalidInput(f"The input does not fit workflow {self.name!r}. {error.message}") from error
 
     @cached_property
     def works(self) -> list[Work[S]]:
