@@ -1,0 +1,252 @@
+"""Random workflows, with loops, fan-outs, questions, sleeps, failures, tools, approvals and children.
+
+Each attempt of a step or tool, and each model turn, is a unit with a name of its own. A unit tells a ledger when it
+runs, and puts its name into its result or error, so what ran can be compared with what a log says is finished.
+What a unit does depends on the state alone: every run of a plan ends the same way.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+
+import anyio
+import msgspec
+from hypothesis import strategies as st
+
+from open_scaffold import ProviderError, Retry, agent, context, human, phase, step, subflow, tool, workflow
+from open_scaffold import events as ev
+from open_scaffold.providers import FunctionProvider, Reply, ToolCall
+from open_scaffold_testing import check_every_prefix
+
+MOMENT = 0.002
+_RETRY = Retry(attempts=2, backoff=MOMENT)
+
+
+@dataclass(frozen=True)
+class Work:
+    kind: str = "step"
+    flaky: bool = False
+    """The first attempt of the step, or of each tool, fails."""
+    fails_on: int | None = None
+    """The item that fails for good; 0 without a fan-out."""
+    tools: tuple[str, ...] = ()
+    """Each is "free", "approved" or "denied"."""
+    child: tuple["Stage", ...] = ()
+
+
+@dataclass(frozen=True)
+class Stage:
+    works: tuple[Work, ...] = ()
+    items: int | None = None
+    parallel: int = 1
+    rounds: int = 1
+    question: str | None = None
+    sleeps: bool = False
+    handler: str | None = None
+
+
+EVERYTHING = (
+    Stage((Work(flaky=True),), question="choice", sleeps=True),
+    Stage((Work(fails_on=1),), items=3, parallel=2, handler="item"),
+    Stage(
+        (
+            Work("agent", tools=("free", "approved", "denied")),
+            Work("child", child=(Stage((Work(),), rounds=2, question="approval"),)),
+        ),
+        question="timeout",
+    ),
+    Stage((Work("child", child=(Stage((Work(),)), Stage((Work(fails_on=0),)))),), handler="route"),
+)
+
+
+def random_plan(random, depth=0):
+    return tuple(_random_stage(random, depth) for _ in range(random.randint(1, 1 if depth else 3)))
+
+
+plans = st.randoms(use_true_random=False).map(random_plan)
+
+
+def _random_stage(random, depth):
+    works = tuple(_random_work(random, depth) for _ in range(random.choice([1, 1, 2] if depth else [1, 1, 2, 0])))
+    items = random.choice([None, None, 2, 0] if depth else [None, 2, 3, 0]) if works else None
+    handler = random.choice(["route", None] if items is None else ["item", "item", "route", None]) if works else None
+    # With no on_item_error, how many items are launched before a failure is a matter of timing.
+    safe = handler == "item" or not _can_fail(works)
+    return Stage(
+        works,
+        items,
+        parallel=random.choice([2, 1, 3]) if items and safe else 1,
+        rounds=random.choice([1, 1, 2]) if not items else 1,
+        question=random.choice([None, None, "approval", "choice", "timeout"] if works else ["approval", "timeout"]),
+        sleeps=random.choice([False, False, True]),
+        handler=handler,
+    )
+
+
+def _random_work(random, depth):
+    kind = random.choice(["step", "agent", "child", "step"] if depth < 2 else ["step", "agent"])
+    if kind == "child":
+        return Work(kind, child=random_plan(random, depth + 1))
+    tools = [random.choice(["free", "approved", "denied"]) for _ in range(random.randint(0, 2) * (kind == "agent"))]
+    return Work(kind, random.choice([False, False, True]), random.choice([None, None, None, 0, 1]), tuple(tools))
+
+
+def _can_fail(works):
+    return any(work.fails_on is not None or any(_can_fail(stage.works) for stage in work.child) for work in works)
+
+
+def build(plan, ledger, name="generated"):
+    """`ledger(unit, key)` is called as each unit runs. A model turn has no key."""
+    phases = {f"p{index}": _phase(stage, index, len(plan), ledger) for index, stage in enumerate(plan)}
+    return workflow(
+        name,
+        initial_state={"path": "", "log": []},
+        start=lambda path, draft: draft.update(path=path or ""),
+        phases={**phases, f"p{len(plan)}": phase.terminal()},
+    )
+
+
+def providers(ledger):
+    async def model(request):
+        asked = json.loads(request.prompt)
+        results = [message.text for message in request.messages if message.role == "tool"]
+        unit = f"<{asked['name']} turn {2 if results else 1}>"
+        ledger(unit, None)
+        await _dawdle(unit)
+        if asked["tools"] and not results:
+            calls = [ToolCall(kind, {"name": f"{asked['name']} tool {n}"}) for n, kind in enumerate(asked["tools"])]
+            return Reply(unit, tool_calls=calls)
+        if asked["fails"]:
+            raise ProviderError("REFUSED", unit)
+        return " ".join([unit, *results])
+
+    return {"fake": FunctionProvider(model)}
+
+
+def answer(request):
+    """None leaves the question to its timeout."""
+    if request.deadline is not None:
+        return None
+    return request.options[-1] if request.options else not request.prompt.startswith("Allow denied")
+
+
+def _phase(stage, index, stages, ledger):
+    name, following = f"p{index}", f"p{index + 1}"
+
+    def note(value, draft, *item):
+        draft["log"].append([name, str(value)])
+
+    def route(error, draft):
+        note(error.code, draft)
+        return f"p{min(index + 2, stages)}"
+
+    def prompt(state):
+        return f"{state['path']}/{len(state['log'])}?"
+
+    settings = {"next": following, "sleep": MOMENT if stage.sleeps else None}
+    if stage.works:
+        settings["run"] = [_work(work, f"w{number}", note, ledger) for number, work in enumerate(stage.works)]
+    if stage.items is not None:
+        settings |= {"for_each": lambda state: range(stage.items), "parallel": stage.parallel}
+    if stage.handler == "item":
+        settings["on_item_error"] = lambda error, draft, item: note(error.code, draft)
+    if stage.handler == "route":
+        settings["on_error"] = route
+    if stage.question:
+        questions = {
+            "approval": human.approval(prompt),
+            "choice": human.choice(prompt, ["left", "right"]),
+            "timeout": human.freeform(prompt, timeout=MOMENT, default="nobody came"),
+        }
+        settings |= {"human": questions[stage.question], "on_response": note}
+    if stage.rounds > 1:
+        notes = stage.rounds * (len(stage.works) * (1 if stage.items is None else stage.items) + bool(stage.question))
+        settings["until"] = lambda state: sum(where == name for where, _ in state["log"]) >= notes
+    return phase(**settings)
+
+
+def _work(work, name, note, ledger):
+    def named(state, item=0):
+        return f"{state['path']}/{len(state['log'])}.{name}.{item}"
+
+    async def attempt(name: str, fails=False):
+        unit = f"<{name} attempt {context().attempt}>"
+        ledger(unit, context().key)
+        await _dawdle(unit)
+        if fails or (work.flaky and context().attempt == 1):
+            raise RuntimeError(unit)
+        return unit
+
+    async def run(state, item=0):
+        return await attempt(named(state, item), item == work.fails_on)
+
+    async def use(name: str) -> str:
+        """Do a unit of work."""
+        return await attempt(name)
+
+    def prompt(state, item=0):
+        return json.dumps({"name": named(state, item), "tools": work.tools, "fails": item == work.fails_on})
+
+    if work.kind == "step":
+        return step(name, run=run, update=note, retry=_RETRY if work.flaky else None)
+    if work.kind == "child":
+        return subflow(build(work.child, ledger, name), input=named, update=note)
+    tools = [tool(use, name=kind, approval=kind != "free", retry=_RETRY) for kind in sorted(set(work.tools))]
+    return agent(name, model="fake:m", prompt=prompt, tools=tools, update=note)
+
+
+async def _dawdle(unit):
+    """So that work side by side finishes out of order."""
+    for _ in range(sum(unit.encode()) % 4):
+        await anyio.lowlevel.checkpoint()
+
+
+_ENDS_OF_UNITS = ("completed", "replied", "result", "retried", "failed")
+
+
+async def finished_units(runtime, session_id, stop=None):
+    """The units whose result is among a session's first `stop` events, or those that it has heard of in a child."""
+    units, children, heard = [], {}, {}
+    for event in await runtime.sessions.events(session_id, 0, stop):
+        payload, (kind, _, verb) = event.payload, event.name.partition(":")
+        if kind in ("step", "agent", "tool") and verb in _ENDS_OF_UNITS:
+            units += re.findall("<.*?>", msgspec.json.encode(payload).decode())[:1]
+        elif isinstance(payload, ev.ChildStarted):
+            children[payload.call] = payload.session_id
+        elif isinstance(payload, ev.ChildCompleted | ev.ChildFailed):
+            heard[payload.call] = None
+        elif getattr(payload, "child_position", None) is not None:
+            heard[payload.call.partition("/")[0]] = payload.child_position
+    existing = {info.id for info in await runtime.sessions.list(parent=session_id)} if children else ()
+    for call, child in children.items():
+        if child in existing:
+            units += await finished_units(runtime, child, None if stop is None else heard.get(call, 0))
+    return units
+
+
+async def check_plan(plan, open_with):
+    """Every prefix ends like the whole run, and runs just the units that it lacks.
+
+    `open_with(providers=)` opens the runtime, on any store. Give it a ManualClock.
+    """
+    entries = []
+
+    def ledger(unit, key):
+        entries.append(unit)
+
+    def note_resumes(session_id, events):
+        entries.extend(session_id for event in events if event.name == "workflow:resumed")
+
+    async with open_with(providers=providers(ledger)) as runtime:
+        runtime.bus.subscribe(None, note_resumes)
+        forks = await check_every_prefix(build(plan, ledger), runtime=runtime, answers=answer)
+        original = forks[0].forked_from
+        ran = {id: [] for id in (original, *(fork.id for fork in forks))}
+        current = ran[original]
+        for entry in entries:
+            current = ran.get(entry, current)
+            current += [entry] if entry.startswith("<") else []
+        assert sorted(ran[original]) == sorted(set(await finished_units(runtime, original)))
+        for fork in forks:
+            missing = set(ran[original]) - set(await finished_units(runtime, original, fork.forked_at))
+            assert sorted(ran[fork.id]) == sorted(missing), f"at position {fork.forked_at}"
