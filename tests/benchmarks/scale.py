@@ -110,7 +110,7 @@ async def crowd(database):
                 memory.append(process.memory_info().rss / 1e6)
                 descriptors.append(process.num_fds())
 
-    everyone_is_in, arrived = asyncio.Event(), itertools.count(1)
+    everyone_is_in, arrived, tasks = asyncio.Event(), itertools.count(1), []
 
     async def speak(state):
         if next(arrived) == 10_000:
@@ -122,7 +122,11 @@ async def crowd(database):
     flow = ours.flow({"messages": []}, run=talk, until=lambda state: len(state["messages"]) >= 3)
     async with ours.runtime_on(database) as runtime:
         watcher = asyncio.create_task(watch())
-        await asyncio.gather(*(run(flow, runtime=runtime) for _ in range(10_000)))
+        for _ in range(100):  # asyncio alone takes over 100 ms to make 10,000 tasks in one go
+            tasks += [asyncio.create_task(run(flow, runtime=runtime)) for _ in range(100)]
+            await asyncio.sleep(0)
+        for task in tasks:
+            await task
         watcher.cancel()
     report("10,000 sessions at once: memory, descriptors", f"{max(memory):.0f} MB, {max(descriptors)}", "750 MB, 32")
     report("the longest that they held the event loop", f"{max(held) * 1000:.0f} ms", "100 ms")

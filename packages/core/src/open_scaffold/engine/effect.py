@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from anyio.lowlevel import checkpoint
 from returns.context import RequiresContextFutureResult
 from returns.future import FutureResult
 from returns.io import IO
@@ -73,7 +74,9 @@ async def _interpret(runtime: Runtime, order: Order) -> Result[WorkflowResult[An
                 raise InvalidInput(f"That is not a workflow, as made by workflow(): {order.workflow!r:.80}")
             check_instance("The run", "budget", order.budget, Budget)
             while True:
-                session, moves = await open_session(runtime, order)
+                async with runtime.turnstile:
+                    await checkpoint()  # a new session opens without waiting, and would never fill the turnstile
+                    session, moves = await open_session(runtime, order)
                 session.observation = observation
                 with suppress(SessionExists):  # another caller created it first, so open that
                     await Interpreter(session, _interpret).run(moves)

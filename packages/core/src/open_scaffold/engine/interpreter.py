@@ -101,15 +101,16 @@ class Interpreter:
     async def _loop(self) -> None:
         session, journal = self.session, self.journal
         while True:
-            await self._time_out_questions()
-            await self._take_letters()
-            starts, more = self._decide()
-            if self._winding_down() and not self.running and not more:
-                if journal.cursor.pausing:
+            async with session.runtime.turnstile:
+                await self._time_out_questions()
+                await self._take_letters()
+                starts, more = self._decide()
+                wound_down = self._winding_down() and not self.running and not more
+                if wound_down and journal.cursor.pausing:
                     session.play(Move(ev.WorkflowPaused()))
-                await self._commit("queued")
+                await self._commit("queued" if wound_down else "running")
+            if wound_down:
                 return
-            await self._commit()
             if journal.has_letters and not journal.cursor.stopped:
                 # The commit found a letter. If it is a pause or an abort, the work just logged must not begin.
                 await self._take_letters()
@@ -186,7 +187,7 @@ class Interpreter:
     async def _commit(self, status: Status = "running") -> None:
         session = self.session
         session.flush_deltas()
-        if events := await self.journal.commit(status):
+        if events := await self.journal.commit(status, busy=bool(self.running)):
             session.driver.committed(events)
         if session.observation is not None:
             session.observation.release(self.journal.info.length)

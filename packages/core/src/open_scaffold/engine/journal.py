@@ -81,10 +81,10 @@ class Journal:
         self._events.append(event)
         return event
 
-    async def commit(self, status: Status = "running") -> list[ev.Event]:
-        """`status` stands where the log itself shows the session neither stopped nor waiting."""
+    async def commit(self, status: Status = "running", *, busy: bool = False) -> list[ev.Event]:
+        """`status` stands where the log shows the session neither stopped nor, unless it is `busy`, waiting."""
         cursor, state = self.cursor, self.state
-        info = summarise(self.info, cursor, status, self._events)
+        info = summarise(self.info, cursor, status, self._events, busy)
         if not self._events and not self._taken and info.status == self.info.status:
             return []
         events, self._events = self._events, []
@@ -138,8 +138,10 @@ class Journal:
         return lease is not None and await _release(self.runtime, lease)
 
 
-def summarise(info: SessionInfo, cursor: Cursor, status: Status, events: list[ev.Event]) -> SessionInfo:
-    waiting = not cursor.stopped and cursor.waiting
+def summarise(
+    info: SessionInfo, cursor: Cursor, status: Status, events: list[ev.Event], busy: bool = False
+) -> SessionInfo:
+    waiting = not busy and not cursor.stopped and cursor.waiting
     return replace(
         info,
         status=cursor.stopped or ("waiting" if waiting else status),

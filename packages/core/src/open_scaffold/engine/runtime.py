@@ -15,6 +15,7 @@ from open_scaffold.engine.history import History
 from open_scaffold.engine.models import Mode, Models
 from open_scaffold.engine.session import Session
 from open_scaffold.engine.sessions import Sessions
+from open_scaffold.engine.tasks import Turnstile
 from open_scaffold.engine.toolsets import Toolsets
 from open_scaffold.engine.worker import Worker, working
 from open_scaffold.services.bus import EventBus
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 MAX_THREADS = 256
 """How many sync steps and tools run at once. More wait their turn."""
+_DECIDING_AT_ONCE = 128
+"""How many sessions may decide and commit at once, so that thousands waking together do not hold the event loop."""
 
 
 class Runtime:
@@ -59,6 +62,7 @@ class Runtime:
         self.toolsets = Toolsets(tasks)
         self.running: dict[str, Session] = {}
         self.threads = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
+        self.turnstile = Turnstile(_DECIDING_AT_ONCE)
         self.loop = anyio.lowlevel.current_token()
 
     @property

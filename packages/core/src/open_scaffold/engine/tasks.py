@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -28,6 +29,37 @@ class Wakeup:
             self._event = anyio.Event()
             await self._event.wait()
         self.is_set, self._event = False, None
+
+
+class Turnstile:
+    """Lets `size` tasks in at a time, in order. With room it costs no checkpoint, unlike a semaphore."""
+
+    def __init__(self, size: int) -> None:
+        self._room = size
+        self._queue: deque[anyio.Event] = deque()
+
+    async def __aenter__(self) -> None:
+        if self._room:
+            self._room -= 1
+            return
+        self._queue.append(turn := anyio.Event())
+        try:
+            await turn.wait()
+        except BaseException:
+            if turn.is_set():
+                self._let_one_in()
+            turn.set()  # marks it as given up
+            raise
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._let_one_in()
+
+    def _let_one_in(self) -> None:
+        while self._queue:
+            if not (turn := self._queue.popleft()).is_set():
+                turn.set()
+                return
+        self._room += 1
 
 
 @asynccontextmanager
