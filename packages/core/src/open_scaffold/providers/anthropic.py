@@ -203,7 +203,7 @@ def _messages(messages: list[Message]) -> list[dict[str, Any]]:
         elif blocks:
             sent.append({"role": role, "content": blocks})
     for each in sent:
-        # Some hosts that copy the protocol garble text that comes as a block.
+        # On hosts that copy the protocol, some chat templates garble text that comes as a block.
         if [block["type"] for block in each["content"]] == ["text"]:
             each["content"] = each["content"][0]["text"]
     return sent

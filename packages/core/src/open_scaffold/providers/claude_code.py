@@ -138,9 +138,9 @@ class _Run:
         """A run takes one message, so earlier ones are quoted in it."""
         messages = self._request.messages
         blocks: list[dict[str, Any]] = []
-        for message in messages:
+        for count, message in enumerate(messages, 1):
             content = content_blocks(message.content)
-            if message is not messages[-1] or message.role != "user":
+            if count < len(messages) or message.role != "user":
                 content = content_blocks(f"<{message.role}>") + content + content_blocks(f"</{message.role}>")
             blocks += content
         yield {"type": "user", "message": {"role": "user", "content": blocks}, "parent_tool_use_id": None}

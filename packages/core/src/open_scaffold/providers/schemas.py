@@ -41,9 +41,9 @@ class OutputFormat:
             defs = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
             schema = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER], **defs}
         try:
-            return cls(_strict(schema) if strict else schema, strict, wrapped)
+            return cls(_strict(schema) if strict else _loose(schema), strict, wrapped)
         except _Inexpressible:
-            return cls(schema, False, wrapped)
+            return cls(_loose(schema), False, wrapped)
 
     @property
     def recursive(self) -> bool:
@@ -89,6 +89,14 @@ def _references(node: Any) -> set[str]:
         own = {node["$ref"].removeprefix(_DEFS)} if isinstance(node.get("$ref"), str) else set()
         return own | _references(list(node.values()))
     return set().union(*map(_references, node)) if isinstance(node, list) else set()
+
+
+def _loose(node: Any) -> Any:
+    """llama.cpp refuses a tuple's `"items": false`, which says no more than its `maxItems`."""
+    if isinstance(node, dict):
+        redundant = "items" if node.get("items") is False and "maxItems" in node else None
+        return {name: _loose(value) for name, value in node.items() if name != redundant}
+    return [_loose(value) for value in node] if isinstance(node, list) else node
 
 
 def _strict(node: Any) -> Schema:

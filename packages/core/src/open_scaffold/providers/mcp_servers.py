@@ -1,0 +1,144 @@
+"""`mcp()`: the tools of a Model Context Protocol server. The `mcp` package is imported on first use."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import anyio.to_thread
+import attrs
+from msgspec.structs import replace
+from pyrsistent import PMap, pmap
+
+from open_scaffold.domain.definitions.checks import (
+    Duration,
+    check_instance,
+    check_setting,
+    factory,
+    optional_seconds,
+    seconds,
+)
+from open_scaffold.domain.definitions.retry import Retry
+from open_scaffold.domain.definitions.tools import ApprovalRule, Tool, check_approval
+from open_scaffold.domain.errors import DefinitionError, caused, missing_extra, suggest
+
+_WHERE = "mcp()"
+
+
+@attrs.frozen(kw_only=True)
+class McpServer:
+    """Made by `mcp()`. Two are equal, and share a connection, when they reach the same server in the same way."""
+
+    target: str | tuple[str, ...] = attrs.field(repr=False)
+    env: PMap[str, str] = attrs.field(repr=False)
+    headers: PMap[str, str] = attrs.field(repr=False)
+    cwd: str | None
+    connect_timeout: float = attrs.field(eq=False)
+    tools: tuple[str, ...] | None = attrs.field(eq=False)
+    prefix: str = attrs.field(eq=False)
+    approval: bool | Mapping[str, ApprovalRule] = attrs.field(eq=False)
+    retry: Retry | None = attrs.field(eq=False)
+    timeout: float | None = attrs.field(eq=False)
+
+    @property
+    def label(self) -> str:
+        """For errors, which are logged: a URL's path and a command's arguments may hold a secret."""
+        shown = urlsplit(self.target).netloc.rpartition("@")[2] if isinstance(self.target, str) else self.target[0]
+        return f"MCP server {shown!r}"
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Sequence[Tool]]:
+        try:
+            # On a thread, because the import takes long enough to stall every other session.
+            client = await anyio.to_thread.run_sync(importlib.import_module, "open_scaffold.providers.mcp_client")
+        except ImportError as error:
+            raise caused(missing_extra("An MCP server", "mcp"), error) from error
+        async with client.connected(self) as tools:
+            yield tools
+
+    def offer(self, tools: Sequence[Tool]) -> list[Tool]:
+        served = {each.name: each for each in tools}
+        rules = {} if isinstance(self.approval, bool) else self.approval
+        for name in (*(self.tools or ()), *rules):
+            if name not in served:
+                raise DefinitionError(f"{self.label} has no tool {name!r}. {suggest(name, served)}")
+        for name, rule in rules.items():
+            check_approval(f"Tool {name!r} of {self.label}", rule, served[name].spec.parameters.get("properties", {}))
+        return [
+            attrs.evolve(
+                served[name],
+                spec=replace(served[name].spec, name=re.sub(r"[^A-Za-z0-9_-]", "_", self.prefix + name)[:64]),
+                approval=rules.get(name, self.approval is True),
+                retry=self.retry,
+                timeout=self.timeout,
+            )
+            for name in (served if self.tools is None else dict.fromkeys(self.tools))
+        ]
+
+
+@factory
+def mcp(
+    server: str | Sequence[str | os.PathLike[str]],
+    *,
+    tools: Iterable[str] | None = None,
+    prefix: str = "",
+    approval: bool | Mapping[str, ApprovalRule] = False,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    connect_timeout: Duration = 60,
+) -> McpServer:
+    """An MCP server's tools, for an agent's `tools`. `server` is a URL (streamable HTTP) or a command list (stdio).
+
+    `tools` chooses some by name. `approval` is True for all, or a rule for each name. `prefix` goes before the
+    names that the model sees.
+    """
+    target = _target(server)
+    if isinstance(target, str) and (env or cwd):
+        raise DefinitionError(f"{_WHERE}: env and cwd are for a command. A URL takes headers.")
+    if not isinstance(target, str) and headers:
+        raise DefinitionError(f"{_WHERE}: headers are for a URL. A command takes env.")
+    if isinstance(tools, str) or not isinstance(tools, Iterable | None):
+        raise DefinitionError(f"{_WHERE}: tools must be a list of names, not {tools!r}.")
+    if not isinstance(approval, bool | Mapping):
+        raise DefinitionError(f"{_WHERE}: approval is a bool, or a dict such as {{'delete': True}}, not {approval!r}.")
+    for name, rule in ({} if isinstance(approval, bool) else approval).items():
+        check_setting(_WHERE, f"approval[{name!r}]", rule, bool)
+    check_instance(_WHERE, "prefix", prefix, str)
+    check_instance(_WHERE, "retry", retry, Retry)
+    return McpServer(
+        target=target,
+        env=_texts("env", env),
+        headers=_texts("headers", headers),
+        cwd=None if cwd is None else os.fspath(cwd),
+        connect_timeout=seconds(_WHERE, "connect_timeout", connect_timeout),
+        tools=None if tools is None else tuple(tools),
+        prefix=prefix or "",
+        approval=approval if isinstance(approval, bool) else dict(approval),
+        retry=retry,
+        timeout=optional_seconds(_WHERE, "timeout", timeout),
+    )
+
+
+def _target(server: Any) -> str | tuple[str, ...]:
+    if isinstance(server, str) and re.match(r"(?i)https?://[^/\s]", server):
+        return server
+    if isinstance(server, list | tuple) and server and all(isinstance(word, str | os.PathLike) for word in server):
+        return tuple(map(os.fspath, server))
+    raise DefinitionError(f"{_WHERE} takes an http(s) URL, or a command as a list such as ['python', 'server.py'].")
+
+
+def _texts(name: str, given: Mapping[str, str] | None) -> PMap[str, str]:
+    if not isinstance(given, Mapping | None):
+        raise DefinitionError(f"{_WHERE}: {name} must be a dict of text.")
+    for key, value in (given or {}).items():
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise DefinitionError(f"{_WHERE}: {name}[{key!r}] must be text, not {type(value).__name__}.")
+    return pmap(given or {})
