@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any, ClassVar, Literal, TypeVar
@@ -57,7 +58,7 @@ class ScaffoldError(Exception):
         if self.session_id is not None:
             data["sessionId"] = self.session_id
         if self.details:
-            data["details"] = self.details
+            data["details"] = _json_form(self.details)
         if isinstance(cause := self.__cause__, ScaffoldError):
             data["cause"] = cause.to_dict()
         elif cause is not None:
@@ -290,3 +291,14 @@ def missing_extra(feature: str, extra: str) -> ConfigError:
         f"{feature} needs the '{extra}' extra. Install it with: pip install 'open-scaffold[{extra}]'",
         code="MISSING_EXTRA",
     )
+
+
+def _json_form(value: Any, depth: int = 0) -> Any:
+    """An error that user code raised may have anything in its `details`. What JSON cannot hold becomes text."""
+    if isinstance(value, Mapping) and depth < 20:
+        return {storable(str(key)): _json_form(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list | tuple) and depth < 20:
+        return [_json_form(each, depth + 1) for each in value]
+    if value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value)):
+        return value
+    return storable(str(value))
