@@ -1,0 +1,3 @@
+from open_scaffold_cli import main
+
+main()

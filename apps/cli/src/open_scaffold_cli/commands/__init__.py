@@ -1,0 +1,1 @@
+"""The built-in commands. `root.py` lists them, each with the first line of its help."""

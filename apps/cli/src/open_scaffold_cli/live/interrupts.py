@@ -1,0 +1,62 @@
+"""Ctrl-C or SIGTERM: the first asks for a gentle stop, and the second stops at once."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+
+from open_scaffold_cli.invoking import WAITING, unwrapped
+
+_LAST_CHANCE = 2.0
+"""Seconds for cancelled work to clean up. Code that blocks the event loop, or a thread, cannot be cancelled."""
+_SHOW_CURSOR = b"\x1b[?25h\n"
+
+
+@asynccontextmanager
+async def interruptible(
+    gently: Callable[[], Awaitable[object]], status: int = WAITING, last_words: Callable[[], str] = str
+) -> AsyncIterator[anyio.CancelScope]:
+    """The first signal starts `gently`. The second cancels the block, and the scope's `cancelled_caught` says so.
+
+    If the process lingers after that, it prints `last_words()` and exits with `status`, as safely as in any crash.
+    """
+    loop, asked, scope = asyncio.get_running_loop(), anyio.Event(), anyio.CancelScope()
+    signals = 0
+
+    def on_signal(number: int, frame: object) -> None:
+        nonlocal signals
+        signals += 1
+        loop.call_soon_threadsafe(asked.set if signals == 1 else scope.cancel)
+        if signals == 2:
+            timer = threading.Timer(_LAST_CHANCE, give_up)
+            timer.daemon = True
+            timer.start()
+
+    def give_up() -> None:
+        if not scope.cancelled_caught:
+            with suppress(OSError):
+                os.write(2, (_SHOW_CURSOR if os.isatty(2) else b"") + last_words().encode())
+        os._exit(status)
+
+    async def stop_gently() -> None:
+        await asked.wait()
+        await gently()
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM) if on_main_thread}
+    try:
+        with unwrapped():
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(stop_gently)
+                with scope:
+                    yield scope
+                tasks.cancel_scope.cancel()
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)

@@ -1,0 +1,247 @@
+"""A session's events as something to read: lines that are final, and a picture of the work in flight. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from rich.text import Text
+
+from open_scaffold import Event, InputRequest, Usage
+from open_scaffold import events as ev
+from open_scaffold_cli.answers import is_for_tool, is_numbered, label
+from open_scaffold_cli.output import json_text, styled
+from open_scaffold_cli.text import brief, count, duration, joined, local_time, usage_text
+
+LISTED_ITEMS = 20
+"""A larger fan-out gets its bar and its failures, and not a line for each item."""
+
+
+class Quote(NamedTuple):
+    """Text to be shown whole, set off from the lines around it."""
+
+    text: str
+    style: str = ""
+
+
+Line = Text | Quote
+
+
+@dataclass
+class Call:
+    """An agent, step, tool or child that has not finished."""
+
+    name: str
+    turn: tuple[int, int] = (1, 1)
+    pieces: list[str] = field(default_factory=list)
+    thinking: list[str] = field(default_factory=list)
+    note: str = ""
+    fraction: float | None = None
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass
+class Fanout:
+    total: int
+    width: int
+    finished: set[str] = field(default_factory=set)
+    failed: set[str] = field(default_factory=set)
+
+    @property
+    def done(self) -> int:
+        return len(self.finished | self.failed if self.failed else self.finished) // self.width
+
+
+class Story:
+    def __init__(self) -> None:
+        self.phase = ""
+        self.calls: dict[str, Call] = {}
+        self.fanout: Fanout | None = None
+        self.usage = Usage()
+        self.wake_at: datetime | None = None
+        self.pausing = False
+        self._questions: dict[str, InputRequest] = {}
+
+    def tell(self, event: Event) -> list[Line]:
+        """Take the next event, and give the lines that it makes final."""
+        payload = event.payload
+        if used := getattr(payload, "usage", None):
+            self.usage += used
+            if call := self.calls.get(payload.call):
+                call.usage += used
+        return [*self._of_work(event), *self._of_session(event)]
+
+    def _of_session(self, event: Event) -> Iterator[Line]:
+        match payload := event.payload:
+            case ev.PhaseEntered(phase):
+                self.phase = phase
+                yield phase_line(phase)
+            case ev.PhaseExited() | ev.PhaseRepeated():
+                yield from self._end_fanout()
+                self.calls.clear()
+            case ev.FanoutStarted():
+                self.fanout = Fanout(len(payload.items), payload.width)
+            case ev.TimerStarted(wake_at):
+                self.wake_at = wake_at
+                if (seconds := (wake_at - event.timestamp).total_seconds()) >= 1:
+                    yield _line("·", "dim", "sleeping", joined(duration(seconds), f"until {local_time(wake_at)}"))
+            case ev.TimerFired():
+                self.wake_at = None
+            case ev.InputRequested():
+                self._questions[payload.id] = payload.request
+                yield from self._end_fanout() if payload.call is None else self._said_within(payload.call)
+                yield from question_lines(payload.request)
+            case ev.InputResponse():
+                source = "timed out, so the default" if payload.timed_out else f"by {payload.by}" if payload.by else ""
+                yield _line("→", "yellow", _answer_text(self._questions.pop(payload.id, None), payload.answer), source)
+            case ev.SignalReceived(value):
+                yield _line("→", "yellow", "signal", brief(value))
+            case ev.WorkflowPausing():
+                self.pausing = True
+            case ev.WorkflowPaused() | ev.WorkflowResumed() | ev.WorkflowFailed() | ev.WorkflowAborted():
+                self.pausing = False
+                self.calls.clear()
+            case ev.WorkflowForked(source):
+                yield _line("·", "dim", "forked", f"from {source} at {event.position}")
+            case ev.Emitted(data=data):
+                yield _line("·", "dim", event.name, "" if data is None else brief(data))
+
+    def _of_work(self, event: Event) -> Iterator[Line]:
+        match payload := event.payload:
+            case ev.AgentStarted() | ev.AgentContinued() | ev.StepStarted() | ev.ChildStarted():
+                call = self._call(payload)
+                call.note, call.pieces, call.thinking = "", [], []
+            case ev.Delta():
+                call = self._call(payload)
+                if call.turn != (turn := (payload.turn, payload.attempt)):
+                    call.turn, call.pieces, call.thinking = turn, [], []
+                (call.pieces if isinstance(payload, ev.TextDelta) else call.thinking).append(payload.delta)
+            case ev.Progress():
+                if owner := self.calls.get(payload.call) or self.calls.get(payload.call.partition("/")[0]):
+                    owner.fraction, owner.note = payload.fraction, payload.message
+            case ev.AgentReplied():
+                call = self._call(payload)
+                call.pieces, call.thinking = [], []
+                if payload.feedback:
+                    yield _line("↻", "yellow", call.name, f"output sent back: {brief(payload.feedback)}")
+                elif payload.text.strip() and self._lists_items:
+                    yield _line("·", "dim", call.name)
+                    yield Quote(payload.text)
+            case ev.AgentRetried() | ev.StepRetried() | ev.ToolRetried():
+                call = self._call(payload)
+                call.note, call.pieces, call.thinking = "waiting to try again", [], []
+                yield _line("↻", "yellow", call.name, f"attempt {payload.attempt} failed: {_cause(payload.error)}")
+            case ev.AgentFailed() | ev.StepFailed() | ev.ChildFailed():
+                call = self._finish(payload, failed=True)
+                yield _line("✗", "red", call.name, _cause(payload.error))
+            case ev.AgentCompleted() | ev.StepCompleted():
+                call = self._finish(payload)
+                if self._lists_items:
+                    yield from completion_lines(call.name, payload, call.usage)
+            case ev.ChildCompleted():
+                yield from self._said_within(payload.call)
+                call = self._finish(payload)
+                if self._lists_items:
+                    yield _line("✓", "green", call.name, usage_text(call.usage))
+            case ev.ToolCalled():
+                self.calls[payload.call] = Call(f"{payload.tool}({_arguments(payload.arguments)})")
+            case ev.ToolResult():
+                name = self.calls.pop(payload.call, Call(payload.tool)).name
+                result = brief(payload.content, 70) if isinstance(payload.content, str) else "text and images"
+                if payload.is_error or self._lists_items:
+                    yield _line("⚙", "red" if payload.is_error else "blue", name, f"→ {result}")
+
+    @property
+    def _lists_items(self) -> bool:
+        return self.fanout is None or self.fanout.total <= LISTED_ITEMS
+
+    def _call(self, payload: Any) -> Call:
+        if payload.call not in self.calls:
+            self.calls[payload.call] = Call(work_name(payload))
+        return self.calls[payload.call]
+
+    def _finish(self, payload: Any, failed: bool = False) -> Call:
+        call = self._call(payload)
+        for id in [id for id in self.calls if id == payload.call or id.startswith(f"{payload.call}/")]:
+            del self.calls[id]
+        if self.fanout is not None:
+            self.fanout.failed.discard(payload.call)
+            (self.fanout.failed if failed else self.fanout.finished).add(payload.call)
+        return call
+
+    def _said_within(self, call_id: str) -> Iterator[Line]:
+        """A child passes up only its text, so that is final once the child asks or ends."""
+        child = call_id.partition("/")[0]
+        for id in [id for id in self.calls if id.startswith(f"{child}/")]:
+            call = self.calls.pop(id)
+            if call.pieces and self._lists_items:
+                yield _line("·", "dim", call.name)
+                yield Quote("".join(call.pieces))
+
+    def _end_fanout(self) -> Iterator[Line]:
+        if self.fanout is not None and not self._lists_items:
+            failures = f"{len(self.fanout.failed):,} failed" if self.fanout.failed else ""
+            yield _line("✓", "green", count(self.fanout.done, "item"), failures)
+        self.fanout = None
+
+
+def phase_line(phase: str) -> Text:
+    return styled(("● ", "cyan"), (brief(phase), "bold"))
+
+
+def work_name(payload: Any) -> str:
+    name = next(getattr(payload, kind) for kind in ("agent", "step", "workflow", "tool") if hasattr(payload, kind))
+    item = getattr(payload, "item", None)
+    return str(name) if item is None else f"{name}[{item}]"
+
+
+def completion_lines(name: str, payload: ev.AgentCompleted | ev.StepCompleted, usage: Usage | None) -> Iterator[Line]:
+    cost = joined(duration(payload.duration_ms / 1000) if payload.duration_ms else "", usage_text(usage))
+    if isinstance(payload, ev.AgentCompleted) and isinstance(payload.output, str):
+        yield _line("✓", "green", name, cost)
+        yield Quote(payload.output)
+    else:
+        output = "" if payload.output is None else f"  {brief(payload.output, 70)}"
+        yield styled("  ", ("✓ ", "green"), brief(name), (output, "cyan"), (f"  {cost}" if cost else "", "dim"))
+
+
+def question_lines(request: InputRequest) -> Iterator[Line]:
+    """All of a question. Nothing in it is cut short, as that is what a person agrees to."""
+    first, _, rest = request.prompt.strip().partition("\n")
+    yield styled("  ", ("? ", "bold yellow"), (first, "bold"))
+    if rest.strip():
+        yield Quote(rest)
+    if is_for_tool(request):
+        yield Quote(json_text(request.data["arguments"]), "cyan")
+    numbered = is_numbered(request.options or [])
+    for number, option in enumerate(request.options or [], 1):
+        yield styled("    ", (f"{number}." if numbered else "-", "cyan"), " ", label(option))
+    if request.deadline is not None:
+        yield styled((f"    It takes its default at {local_time(request.deadline)}.", "dim"))
+
+
+def _line(mark: str, style: str, name: str, detail: str = "") -> Text:
+    return styled("  ", (f"{mark} ", style), brief(name, 200), (f"  {detail}" if detail else "", "dim"))
+
+
+def _cause(error: Mapping[str, Any]) -> str:
+    return brief((error.get("cause") or {}).get("message") or error.get("message", ""), 160)
+
+
+def _arguments(arguments: Mapping[str, Any] | str) -> str:
+    if isinstance(arguments, str):
+        return brief(arguments, 60)
+    return brief(", ".join(f"{name}={json_text(value, None)}" for name, value in arguments.items()), 60)
+
+
+def _answer_text(request: InputRequest | None, answer: Any) -> str:
+    if isinstance(answer, bool) and (request is None or request.type == "approval"):
+        return "yes" if answer else "no"
+    match answer:
+        case {"decision": "deny"} if request is None or is_for_tool(request):
+            return f"no: {answer.get('reason', '')}".removesuffix(": ")
+        case {"decision": "approve", "arguments": dict(arguments)} if request is None or is_for_tool(request):
+            return f"yes, with {_arguments(arguments)}"
+    return brief(answer, 200) or '""'

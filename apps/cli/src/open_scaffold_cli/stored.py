@@ -1,0 +1,56 @@
+"""Reaching sessions that are stored already."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from open_scaffold import ConfigError, Event, InvalidInput, Runtime, SessionInfo, SessionNotFound, open_runtime
+from open_scaffold_cli.options import database_address
+
+PAGE = 1_000
+
+
+def open_existing(database: str | None = None, **settings: Any) -> AbstractAsyncContextManager[Runtime]:
+    """`open_runtime`, but a database file that is not there is an error, and is not created."""
+    if path := missing_file(database):
+        raise ConfigError(f"There is no database at {path}. Name yours with --database or SCAFFOLD_DATABASE.")
+    return open_runtime(database, **settings)
+
+
+def missing_file(database: str | None) -> str | None:
+    """The path that the address names, if it names one and nothing is there."""
+    path = re.sub(r"^(sqlite:///|libsql\+file:)", "", database_address(database))
+    if path.startswith("file:"):
+        path = unquote(urlsplit(path).path)
+    elif path == ":memory:" or "://" in path:
+        return None
+    return None if os.path.exists(os.path.expanduser(path)) else path
+
+
+async def find_session(runtime: Runtime, prefix: str) -> SessionInfo:
+    """The session with that id, or the only one whose id starts so. Children do not make their parent ambiguous."""
+    try:
+        return await runtime.sessions.get(prefix)
+    except SessionNotFound:
+        if not prefix or not prefix.isprintable():
+            raise
+    found = await runtime.sessions.list(id_prefix=prefix, limit=PAGE)
+    if not found:
+        raise SessionNotFound(f"No session has an id that starts with {prefix!r}. See them with: scaffold list")
+    tops = [each for each in found if not (each.parent or "").startswith(prefix)] or found
+    if len(tops) > 1:
+        some = ", ".join(each.id for each in tops[:5]) + (", …" if len(tops) > 5 else "")
+        raise InvalidInput(f"Several sessions have an id that starts with {prefix!r}: {some}. Type more of it.")
+    return tops[0]
+
+
+async def stored_events(runtime: Runtime, info: SessionInfo, start: int = 0) -> AsyncIterator[Event]:
+    """The log as far as `info` knows it, a page in memory at a time."""
+    for first in range(start, info.length, PAGE):
+        for event in await runtime.sessions.events(info.id, first, min(first + PAGE, info.length)):
+            yield event
