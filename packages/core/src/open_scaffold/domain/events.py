@@ -427,6 +427,7 @@ class ChildFailed(Payload, frozen=True):
     workflow: str
     error: dict[str, Any]
     item: int | None = None
+    child_position: int | None = None
 
 
 class Progress(Payload, frozen=True):

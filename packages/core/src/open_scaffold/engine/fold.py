@@ -225,6 +225,8 @@ def _call_failed(cursor: Cursor, failed: ev.StepFailed | ev.AgentFailed | ev.Chi
     if failed.call not in cursor.calls:  # its prompt or input could not be made
         cursor = _begun(cursor, _unstarted(failed, event_id))
     call = cursor.calls[failed.call]
+    if isinstance(failed, ev.ChildFailed) and failed.child_position is not None:
+        call = replace(call, position=failed.child_position)
     cursor = _finished(_spent(cursor, getattr(failed, "usage", None)), Outcome(call, event_id, error=failed.error))
     cursor = replace(cursor, questions=tuple(each for each in cursor.questions if _own(each.call or "") != call.id))
     over_budget = cursor.round.over_budget or failed.error["code"] == BudgetExceeded.code

@@ -203,8 +203,10 @@ class Interpreter:
         session, cursor = self.session, self.journal.cursor
         if cursor.questions and cursor.deadline is not None and not cursor.stopped:
             now = session.runtime.clock.now()
+            # Only those on disk: after a crash, a letter for any other would use up its key and answer nothing.
+            committed = {request.id for request in self.journal.info.pending}
             for question in cursor.questions:
-                if question.deadline is not None and question.deadline <= now:
+                if question.id in committed and question.deadline is not None and question.deadline <= now:
                     default = inbox.answer_letter(question.id, question.default, timed_out=True)
                     await inbox.post(session.runtime, session.id, default)
                     self.journal.has_letters = True
