@@ -108,6 +108,15 @@ def discard(stream: IO[str]) -> None:
 
 
 @contextmanager
+def despite_closed_pipe() -> Iterator[None]:
+    """For what is printed while sessions run: they matter more than their audience."""
+    try:
+        yield
+    except BrokenPipeError:
+        discard(sys.stdout)
+
+
+@contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
     """A bar on stderr, if that is a terminal. It gives `update(done, total)`, and pulses until that is called."""
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn

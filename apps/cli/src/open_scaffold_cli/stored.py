@@ -17,19 +17,28 @@ PAGE = 1_000
 
 def open_existing(database: str | None = None, **settings: Any) -> AbstractAsyncContextManager[Runtime]:
     """`open_runtime`, but a database file that is not there is an error, and is not created."""
-    if path := missing_file(database):
-        raise ConfigError(f"There is no database at {path}. Name yours with --database or SCAFFOLD_DATABASE.")
+    require_database(database)
     return open_runtime(database, **settings)
 
 
-def missing_file(database: str | None) -> str | None:
-    """The path that the address names, if it names one and nothing is there."""
+def require_database(database: str | None) -> None:
+    if is_missing(database):
+        raise ConfigError(
+            f"There is no database at {database_file(database)}. Name yours with --database or SCAFFOLD_DATABASE."
+        )
+
+
+def is_missing(database: str | None) -> bool:
+    path = database_file(database)
+    return bool(path) and not os.path.exists(path or "")
+
+
+def database_file(database: str | None) -> str | None:
+    """The path that an address names; None for a server, or memory."""
     path = re.sub(r"^(sqlite:///|libsql\+file:)", "", database_address(database))
     if path.startswith("file:"):
         path = unquote(urlsplit(path).path)
-    elif path == ":memory:" or "://" in path:
-        return None
-    return None if os.path.exists(os.path.expanduser(path)) else path
+    return None if path == ":memory:" or "://" in path else os.path.expanduser(path)
 
 
 async def find_session(runtime: Runtime, prefix: str) -> SessionInfo:

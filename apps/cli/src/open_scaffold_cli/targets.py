@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from open_scaffold import ConfigError, DefinitionError, InvalidInput, ScaffoldError, Subflow, Workflow, open_runtime
-from open_scaffold_cli.text import nearest
+from open_scaffold.services import suggest
 
 _FORMS = "A target is file.py, file.py:name or package.module:name."
 
@@ -56,7 +56,7 @@ def load(target: str) -> Loaded:
     if name is not None:
         known = {each.name: each for each in workflows.values()} | _workflows(module)
         if name not in known:
-            raise InvalidInput(f"{source} has no workflow {name!r}. {nearest(name, workflows)}")
+            raise InvalidInput(f"{source} has no workflow {name!r}. {suggest(name, workflows)}")
         workflows = {name: known[name]}
     return Loaded(source, workflows, _runtime_options(source, module))
 
@@ -80,7 +80,7 @@ def _runtime_options(source: str, module: ModuleType) -> Mapping[str, Any]:
     # Commands that take no target must find the same sessions, so a target cannot say where they are kept.
     valid = [key for key in inspect.signature(open_runtime).parameters if key not in ("database", "store")]
     for key in options.keys() - valid:
-        hint = "Use --database or SCAFFOLD_DATABASE." if key in ("database", "store") else nearest(str(key), valid)
+        hint = "Use --database or SCAFFOLD_DATABASE." if key in ("database", "store") else suggest(str(key), valid)
         raise ConfigError(f"runtime_options in {source} cannot set {key!r}. {hint}")
     return options
 

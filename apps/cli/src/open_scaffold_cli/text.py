@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime
-from difflib import get_close_matches
 from typing import Any
 
 from open_scaffold import Usage
@@ -73,10 +71,3 @@ def joined(*parts: str) -> str:
 def short_id(id: str) -> str:
     """Enough of a generated id to type. An id that someone chose stays whole."""
     return id[:8] if re.fullmatch("[0-9a-f]{32}", id) else id
-
-
-def nearest(wrong: str, valid: Iterable[str]) -> str:
-    """The sentence that follows "there is no such name"."""
-    names = list(valid)
-    close = get_close_matches(wrong, names, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."

@@ -16,7 +16,7 @@ from open_scaffold_cli.live.story import question_lines
 from open_scaffold_cli.live.view import View
 from open_scaffold_cli.options import Database, Json, SessionId
 from open_scaffold_cli.output import console, highlighted_json, is_terminal, print_json, print_table, remark, say
-from open_scaffold_cli.stored import find_session, missing_file, open_existing, stored_events
+from open_scaffold_cli.stored import find_session, is_missing, open_existing, stored_events
 from open_scaffold_cli.text import STATUS_STYLES, ago, brief, count, local_time, short_id, usage_text
 
 _NAME_STYLES = {"workflow": "bold", "phase": "cyan", "agent": "magenta", "step": "green", "input": "yellow"}
@@ -41,7 +41,7 @@ async def list_sessions(
     """
     found: list[SessionInfo] = []
     # Before the first run there is no default database, and that is no mistake.
-    if database is not None or not missing_file(database):
+    if database is not None or not is_missing(database):
         async with open_existing(database) as runtime:
             last = before and (await find_session(runtime, before)).id
             found = await runtime.sessions.list(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +13,7 @@ from open_scaffold_cli.inputs import read_input
 from open_scaffold_cli.invoking import command, exit_status
 from open_scaffold_cli.live.running import run_live
 from open_scaffold_cli.options import Database, Json, Model, ModeOption, Recordings, SessionId, Target, command_line
-from open_scaffold_cli.output import print_table, say
+from open_scaffold_cli.output import despite_closed_pipe, print_table, say
 from open_scaffold_cli.stored import find_session, open_existing
 from open_scaffold_cli.text import brief, short_id
 
@@ -154,7 +153,7 @@ async def _run(
 
 async def _print_state(runtime: Runtime, info: SessionInfo) -> None:
     state = await runtime.sessions.state(info.id)
-    with suppress(BrokenPipeError):
+    with despite_closed_pipe():
         print_table((), [((f"  {brief(name)}", "dim"), brief(value, 200)) for name, value in state.items()])
 
 

@@ -86,6 +86,7 @@ class _Interview:
 
     async def _line(self, hint: str, read: Callable[[str], T], initial: str = "", keep: bool = False) -> T:
         from prompt_toolkit import PromptSession  # slow to import, and most runs ask nothing
+        from prompt_toolkit.formatted_text import FormattedText
         from prompt_toolkit.output import create_output
 
         while True:
@@ -94,7 +95,7 @@ class _Interview:
                 erase_when_done=not keep,
                 interrupt_exception=_Interrupted,
             )
-            prompt = [("ansibrightblack", f"    {safe(hint)} "), ("ansiyellow bold", "\u203a ")]
+            prompt = FormattedText([("ansibrightblack", f"    {safe(hint)} "), ("ansiyellow bold", "\u203a ")])
             text = await session.prompt_async(prompt, default=initial, handle_sigint=False, set_exception_handler=False)
             try:
                 return read(text)

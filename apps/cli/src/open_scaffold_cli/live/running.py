@@ -20,7 +20,7 @@ from open_scaffold_cli.live.interrupts import interruptible
 from open_scaffold_cli.live.story import completion_lines, phase_line, question_lines, work_name
 from open_scaffold_cli.live.view import View, live_view
 from open_scaffold_cli.options import command_line
-from open_scaffold_cli.output import discard, print_json, say, styled
+from open_scaffold_cli.output import despite_closed_pipe, print_json, say, styled
 from open_scaffold_cli.stored import PAGE
 from open_scaffold_cli.text import STATUS_STYLES, count, duration, joined, safe, short_id, usage_text
 
@@ -59,13 +59,11 @@ async def run_live(
     if watcher.session_id is None:
         raise failure or KeyboardInterrupt
     info = await runtime.sessions.get(watcher.session_id)
-    try:
+    with despite_closed_pipe():
         say(*outcome(info, duration(time.monotonic() - began)))
         if failure is not None:
             report(failure)
         say_how_to_go_on(info, go_on(short_id(info.id)), database)
-    except BrokenPipeError:
-        discard(view.console.file)
     if as_json:
         state = await runtime.sessions.state(info.id)
         result = {"sessionId": info.id, "status": info.status, "state": state, "pending": info.pending}

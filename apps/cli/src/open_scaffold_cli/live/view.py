@@ -16,7 +16,7 @@ from rich.text import Text
 from open_scaffold import Event
 from open_scaffold_cli.invoking import unwrapped
 from open_scaffold_cli.live.story import Call, Line, Quote, Story
-from open_scaffold_cli.output import console, discard, is_terminal, styled
+from open_scaffold_cli.output import console, despite_closed_pipe, is_terminal, styled
 from open_scaffold_cli.text import brief, duration, joined, safe, usage_text
 
 _FRAME = 0.08
@@ -77,13 +77,11 @@ class View:
 
     def _flush(self) -> None:
         lines, self._waiting = self._waiting, []
-        try:
+        with despite_closed_pipe():
             if lines and self.is_live:
                 self.console.print(Text("\n").join(lines), soft_wrap=True)
             elif lines:
                 print(*(line.plain for line in lines), sep="\n", file=self.console.file, flush=True)
-        except BrokenPipeError:  # the session matters more than its audience
-            discard(self.console.file)
 
     def _quoted(self, quote: Quote) -> list[Text]:
         text = Text(safe(quote.text).strip("\n").rstrip(), quote.style)

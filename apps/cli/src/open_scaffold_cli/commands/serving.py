@@ -1,0 +1,164 @@
+"""worker and serve."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from types import ModuleType
+from typing import Annotated, Any
+
+import anyio
+import typer
+
+from open_scaffold import Event, InvalidInput, Runtime, Workflow, open_runtime
+from open_scaffold import events as ev
+from open_scaffold.services import missing_extra
+from open_scaffold_cli import targets
+from open_scaffold_cli.invoking import DONE, WAITING, command
+from open_scaffold_cli.live.interrupts import interruptible
+from open_scaffold_cli.options import Database, Model, ModeOption, Recordings, database_address, without_secrets
+from open_scaffold_cli.output import despite_closed_pipe, say
+from open_scaffold_cli.stored import require_database
+from open_scaffold_cli.text import STATUS_STYLES, brief, short_id
+
+_STOPPED_AT_ONCE = "Stopped at once. The work that was in flight will run again."
+
+
+@command
+async def worker(
+    target: Annotated[
+        list[str], typer.Argument(metavar="TARGET...", help="A file or module gives all of its workflows.")
+    ],
+    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="How many sessions run at once.")] = 100,
+    temporal: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run them on this Temporal server, such as localhost:7233.")
+    ] = None,
+    task_queue: Annotated[str | None, typer.Option(metavar="NAME", help="Temporal's task queue.")] = None,
+    namespace: Annotated[str | None, typer.Option(metavar="NAME", help="Temporal's namespace.")] = None,
+    mode: ModeOption = None,
+    recordings: Recordings = None,
+    model: Model = None,
+    database: Database = None,
+) -> int:
+    """A session is ready when it is queued, answered, due or interrupted. Several workers may share a database.
+    Ctrl-C or SIGTERM lets the work in flight finish, and a second one stops at once.
+
+    Examples:
+      scaffold worker flows.py
+      scaffold worker app.flows:blog app.flows:triage --concurrency 20
+    """
+    places = {name: value for name, value in (("task_queue", task_queue), ("namespace", namespace)) if value}
+    if places and temporal is None:
+        raise InvalidInput("--task-queue and --namespace need --temporal ADDRESS.")
+    workflows, settings = _load(target, mode=mode, recordings=recordings, model=model, database=database)
+
+    def working(runtime: Runtime) -> AbstractAsyncContextManager[object]:
+        if temporal is None:
+            return runtime.worker(workflows, concurrency=concurrency, grace=None)
+        start = _extra("open_scaffold_temporal", "--temporal", "temporal").worker
+        return start(runtime, workflows, address=temporal, concurrency=concurrency, grace=None, **places)  # type: ignore[no-any-return]
+
+    stop = anyio.Event()
+
+    async def drain() -> None:
+        _tell(("Stopping once the work in flight is done. Ctrl-C again stops at once.", "yellow"))
+        stop.set()
+
+    async with open_runtime(**settings) as runtime:
+        runtime.bus.subscribe(None, _print_news)
+        async with interruptible(drain, last_words=lambda: f"{_STOPPED_AT_ONCE}\n") as scope, working(runtime):
+            _tell(("Working", "bold"), f" on {_names(workflows)}, from {_shown(database)}. Ctrl-C stops.")
+            await stop.wait()
+    _tell(_STOPPED_AT_ONCE if scope.cancelled_caught else "Stopped.")
+    return WAITING if scope.cancelled_caught else DONE
+
+
+@command
+async def serve(
+    target: Annotated[
+        list[str] | None, typer.Argument(metavar="[TARGET...]", help="A file or module gives all of its workflows.")
+    ] = None,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any address but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 42069,
+    token: Annotated[
+        str | None,
+        typer.Option(
+            envvar="SCAFFOLD_TOKEN",
+            metavar="TEXT",
+            help="The bearer token. Others can read a command line: prefer the variable.",
+        ),
+    ] = None,
+    mode: ModeOption = None,
+    recordings: Recordings = None,
+    model: Model = None,
+    database: Database = None,
+) -> None:
+    """With no target it runs nothing, and shows the sessions that other processes run.
+
+    Examples:
+      scaffold serve flows.py
+      scaffold serve --database other.db
+      SCAFFOLD_TOKEN=... scaffold serve flows.py --host 0.0.0.0
+    """
+    workflows, settings = _load(target or [], mode=mode, recordings=recordings, model=model, database=database)
+    if not workflows:
+        require_database(database)
+
+    def announce(url: str) -> None:
+        _tell(("Inspector and API: ", "bold"), (url, "cyan"))
+        doing = f"Running {_names(workflows)}, from" if workflows else "With no target, it only inspects"
+        _tell((f"{doing} {_shown(database)}. Ctrl-C stops.", "dim"))
+
+    server = _extra("open_scaffold_server", "scaffold serve", "server")
+    await server.serve(workflows, host=host, port=port, token=token, on_ready=announce, **settings)
+
+
+def _load(names: Sequence[str], **given: Any) -> tuple[list[Workflow[Any]], dict[str, Any]]:
+    loaded = [targets.load(name) for name in names]
+    workflows = dict.fromkeys(workflow for each in loaded for workflow in each.workflows.values())
+    return list(workflows), targets.runtime_options(loaded, **given)
+
+
+def _extra(module: str, feature: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(feature, extra) from error
+
+
+def _print_news(session_id: str, events: Sequence[Event]) -> None:
+    for event in events:
+        match event.payload:
+            case ev.WorkflowCompleted():
+                status, detail = "completed", ""
+            case ev.WorkflowPaused():
+                status, detail = "paused", ""
+            case ev.WorkflowAborted(reason):
+                status, detail = "aborted", reason
+            case ev.WorkflowFailed(error):
+                status, detail = "failed", error.get("message", "")
+            case ev.InputRequested(prompt=prompt):
+                status, detail = "waiting", prompt
+            case _:
+                continue
+        when = f"{event.timestamp.astimezone():%H:%M:%S}  "
+        _tell(
+            (when, "dim"),
+            f"{short_id(session_id)}  ",
+            (status, STATUS_STYLES[status]),
+            f"  {brief(detail, 300)}".rstrip(),
+        )
+
+
+def _tell(*parts: str | tuple[str, str]) -> None:
+    with despite_closed_pipe():
+        say(*parts)
+
+
+def _names(workflows: Sequence[Workflow[Any]]) -> str:
+    return ", ".join(workflow.name for workflow in workflows)
+
+
+def _shown(database: str | None) -> str:
+    return without_secrets(database_address(database))
