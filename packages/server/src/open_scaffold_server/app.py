@@ -1,0 +1,89 @@
+"""The ASGI app: guards first, then the inspector's files and the routes."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from open_scaffold import ConfigError, Runtime, ScaffoldError, Workflow, open_runtime
+from open_scaffold.services import suggest
+from open_scaffold_server.backend import Backend
+from open_scaffold_server.failures import error_response
+from open_scaffold_server.guards import Access, Guarded
+from open_scaffold_server.routes import OPERATIONS
+from open_scaffold_server.routing import starlette_routes
+
+_INSPECTOR = Path(__file__).parent / "inspector"
+# Named here, because Windows takes these from its registry, where `.js` is often plain text.
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+
+
+class App:
+    """Made by `create_app`."""
+
+    def __init__(self, backend: Backend, access: Access) -> None:
+        self._backend = backend
+        self._starlette = Starlette(
+            routes=[*starlette_routes(OPERATIONS, backend, access), *_inspector_routes()],
+            middleware=[Middleware(Guarded, access)],
+            exception_handlers=dict.fromkeys((ScaffoldError, HTTPException, Exception), error_response),
+            lifespan=self.lifespan,
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._starlette(scope, receive, send)
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Runs the worker for as long as the block. Without it, a mounted app starts at its first request."""
+        async with self._backend.running():
+            yield
+
+
+def create_app(
+    workflows: Iterable[Workflow[Any]] | Workflow[Any] = (),
+    *,
+    runtime: Runtime | None = None,
+    token: str | None = None,
+    allowed_hosts: Iterable[str] | str | None = None,
+    database: str | os.PathLike[str] | None = None,
+    concurrency: int = 100,
+    **settings: Any,
+) -> App:
+    """An ASGI app that serves the API and the inspector, and runs those workflows' sessions.
+
+    It uses `runtime`, or else opens one from `database` and the other `settings` of `open_runtime`.
+    `token` defaults to `SCAFFOLD_TOKEN`, and `allowed_hosts` to `SCAFFOLD_ALLOWED_HOSTS`.
+    """
+    known = inspect.signature(open_runtime).parameters
+    for unknown in settings.keys() - known:
+        raise ConfigError(f"The server has no setting {unknown!r}. {suggest(unknown, known)}")
+    given = {name: value for name, value in {"database": database, **settings}.items() if value is not None}
+    if runtime is not None and given:
+        raise ConfigError(f"Give runtime or {', '.join(given)}, not both: a runtime has its own settings.")
+    return App(Backend(workflows, runtime, given, concurrency), Access.of(token, allowed_hosts))
+
+
+def _inspector_routes() -> list[Route]:
+    """These files hold no data, so they need no token: the page asks for one."""
+    files = {path.relative_to(_INSPECTOR).as_posix(): path for path in _INSPECTOR.rglob("*") if path.is_file()}
+
+    async def send_file(request: Request) -> Response:
+        path = files.get(request.path_params.get("name", "index.html"))
+        if path is None:
+            raise HTTPException(404)
+        return FileResponse(path, media_type=_MEDIA_TYPES.get(path.suffix, "text/plain"))
+
+    return [Route("/", send_file), Route("/inspector/{name:path}", send_file)]

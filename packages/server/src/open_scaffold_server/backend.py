@@ -1,0 +1,104 @@
+"""The runtime and worker behind the routes, started by a lifespan or else by the first request."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import anyio
+
+from open_scaffold import DefinitionError, Runtime, ScaffoldError, StoreError, Workflow, open_runtime
+from open_scaffold_server.outlines import Outlines
+
+logger = logging.getLogger("open_scaffold")
+
+
+class Backend:
+    def __init__(
+        self,
+        workflows: Iterable[Workflow[Any]] | Workflow[Any],
+        runtime: Runtime | None,
+        settings: Mapping[str, Any],
+        concurrency: int,
+    ) -> None:
+        self.workflows = _by_name([workflows] if isinstance(workflows, Workflow) else workflows)
+        self.outlines = Outlines()
+        self._given = runtime
+        self._settings = settings
+        self._concurrency = concurrency
+        self._runtime: Runtime | None = None
+        self._starting: anyio.Event | None = None
+        self._failure: Exception | None = None
+        self._task: object = None
+        """asyncio keeps only a weak reference to a task."""
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            runtime = self._given or await stack.enter_async_context(open_runtime(**self._settings))
+            stack.callback(setattr, self, "_runtime", None)
+            if self.workflows:
+                await stack.enter_async_context(runtime.worker(self.workflows.values(), concurrency=self._concurrency))
+            self._runtime = runtime
+            yield
+
+    async def runtime(self) -> Runtime:
+        """A mounted app hears of no lifespan, so it starts here, and runs until its runtime or event loop ends."""
+        while self._runtime is None:
+            if self._starting is None:
+                self._starting, self._failure = anyio.Event(), None
+                if self._given is None:
+                    self._task = _detach(self._run_detached)
+                else:
+                    self._given.tasks.start_soon(self._run_detached)
+            await self._starting.wait()
+            if self._failure is not None:
+                # Not the caller's fault, whatever its own type says.
+                reason = self._failure if isinstance(self._failure, ScaffoldError) else "Its log has the cause."
+                raise StoreError(f"The server cannot start. {reason}", code="NOT_STARTED")
+        return self._runtime
+
+    async def _run_detached(self) -> None:
+        try:
+            async with self.running():
+                self._announce()
+                await anyio.sleep_forever()
+        except Exception as error:
+            logger.exception("The server's runtime stopped. The next request starts it again.")
+            self._failure = error
+        finally:
+            self._announce()
+
+    def _announce(self) -> None:
+        if self._starting is not None:
+            self._starting.set()
+            self._starting = None
+
+
+def _detach(run: Callable[[], Awaitable[None]]) -> object:
+    """A task that outlives the request, and takes none of its context variables."""
+
+    async def task() -> None:
+        await run()
+
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        import trio
+
+        return trio.lowlevel.spawn_system_task(task)
+    return loop.create_task(task(), context=contextvars.Context())
+
+
+def _by_name(workflows: Iterable[Workflow[Any]]) -> dict[str, Workflow[Any]]:
+    named: dict[str, Workflow[Any]] = {}
+    for each in workflows:
+        if not isinstance(each, Workflow):
+            raise DefinitionError(f"The server takes workflows, as made by workflow(), not {each!r:.80}.")
+        if named.setdefault(each.name, each) is not each:
+            raise DefinitionError(f"The server was given two workflows named {each.name!r}. Rename one.")
+    return named

@@ -1,0 +1,133 @@
+"""Making, finding and removing sessions."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import msgspec
+
+from open_scaffold import InvalidInput, SessionInfo, Status
+from open_scaffold.services import suggest
+from open_scaffold_server.routes.common import Created, Given, PageSize, Position, route
+from open_scaffold_server.routing import Call
+
+_INBOX_SCAN = 1_000
+_CAN_ASK: tuple[Status, ...] = ("waiting", "running", "paused", "interrupted", "queued")
+
+
+class Start(Given):
+    workflow: str | None = None
+    input: Any = None
+    session_id: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class Fork(Given):
+    position: Position | None = None
+    patches: list[dict[str, Any]] = msgspec.field(default_factory=list)
+
+
+class Prune(Given):
+    older_than: Annotated[float, msgspec.Meta(ge=0, description="Seconds since the last event.")] | None = None
+    status: list[Status] | None = None
+    dry_run: bool = False
+
+
+class Paging(Given):
+    limit: PageSize = 50
+    before: str | None = None
+
+
+class Search(Paging):
+    status: list[Status] = msgspec.field(default_factory=list)
+    workflow: str | None = None
+    metadata: Annotated[str, msgspec.Meta(description="A JSON object. Every entry must match.")] = "{}"
+    parent: str | None = None
+    id_prefix: str | None = None
+
+
+class SessionPage(msgspec.Struct):
+    """`next` is the `before` of the next page, or null on the last."""
+
+    sessions: list[SessionInfo]
+    next: str | None
+
+
+@route("POST", "/sessions", status=201)
+async def start_session(call: Call, body: Start) -> Created:
+    """Queue a session. It is on disk when this answers.
+
+    `workflow` may be left out where the server has only one. The same `sessionId`, workflow and input again give
+    the session that exists.
+    """
+    served, name = call.backend.workflows, body.workflow
+    if name is None and len(served) == 1:
+        (name,) = served
+    if name is None or (served and name not in served):
+        fault = "Say which workflow to start." if name is None else f"This server has no workflow {name!r:.80}."
+        raise InvalidInput(f"{fault} {suggest((name or '')[:200], served)}", code="UNKNOWN_WORKFLOW")
+    if served:
+        served[name].check_input(body.input)
+    info = await call.sessions.start(name, body.input, session_id=body.session_id, metadata=body.metadata)
+    return Created(info.id)
+
+
+@route("GET", "/sessions")
+async def list_sessions(call: Call, query: Search) -> SessionPage:
+    """A page of sessions, newest first."""
+    try:
+        metadata = msgspec.json.decode(query.metadata, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
+        raise InvalidInput('metadata must be a JSON object, such as {"team":"support"}.') from None
+    found = await call.sessions.list(
+        status=query.status,
+        workflow=query.workflow,
+        metadata=metadata,
+        parent=query.parent,
+        id_prefix=query.id_prefix,
+        before=query.before,
+        limit=query.limit + 1,
+    )
+    return _page(found, query.limit)
+
+
+@route("POST", "/sessions/prune")
+async def prune_sessions(call: Call, body: Prune) -> SessionPage:
+    """Delete old sessions, and give them. Without `status`, only completed and aborted ones."""
+    pruned = await call.sessions.prune(older_than=body.older_than, status=body.status, dry_run=body.dry_run)
+    return SessionPage(pruned, None)
+
+
+@route("GET", "/inbox")
+async def list_inbox(call: Call, query: Paging) -> SessionPage:
+    """A page of the sessions that have open questions. A child's show on its top session.
+
+    A page may be short, or empty, and still have a `next`.
+    """
+    scanned = await call.sessions.list(status=_CAN_ASK, before=query.before, limit=_INBOX_SCAN)
+    page = _page([info for info in scanned if info.pending and info.parent is None], query.limit)
+    if page.next is None and len(scanned) == _INBOX_SCAN:
+        page.next = scanned[-1].id
+    return page
+
+
+@route("GET", "/sessions/{id}")
+async def get_session(call: Call, id: str) -> SessionInfo:
+    """One session."""
+    return await call.sessions.get(id)
+
+
+@route("DELETE", "/sessions/{id}")
+async def delete_session(call: Call, id: str) -> None:
+    """Remove a session and its children. Its forks live on."""
+    await call.sessions.delete(id)
+
+
+@route("POST", "/sessions/{id}/fork", status=201)
+async def fork_session(call: Call, id: str, body: Fork) -> Created:
+    """Make a paused session that shares the first `position` events, with RFC 6902 `patches` applied to its state."""
+    return Created((await call.sessions.fork(id, body.position, body.patches)).id)
+
+
+def _page(found: list[SessionInfo], limit: int) -> SessionPage:
+    return SessionPage(found[:limit], found[limit - 1].id if 0 < limit < len(found) else None)

@@ -1,0 +1,131 @@
+"""A route is a typed function. Its signature decodes the request, and also writes the OpenAPI document."""
+
+from __future__ import annotations
+
+import codecs
+import typing
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from functools import cache, cached_property, partial
+from typing import Any
+
+import attrs
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from open_scaffold import InvalidInput, Runtime, Sessions
+from open_scaffold_server.backend import Backend
+from open_scaffold_server.failures import json_response
+from open_scaffold_server.guards import Access
+
+MAX_BODY_BYTES = 16 * 1024 * 1024
+
+Handler = Callable[..., Awaitable[Any]]
+
+
+@attrs.frozen
+class Call:
+    """A handler's first argument. It may also take the path's `id`, a `query` and a `body`."""
+
+    request: Request
+    backend: Backend
+    runtime: Runtime
+
+    @property
+    def sessions(self) -> Sessions:
+        return self.runtime.sessions
+
+
+@attrs.frozen
+class Operation:
+    method: str
+    path: str
+    handler: Handler
+    status: int = 200
+    public: bool = False
+    """Needs no token."""
+    sends: str | None = None
+    takes: str | None = None
+    """The media types of a response and a request body that are not JSON."""
+
+    @cached_property
+    def hints(self) -> Mapping[str, Any]:
+        return typing.get_type_hints(self.handler, include_extras=True)
+
+
+class Operations(list[Operation]):
+    def route(self, method: str, path: str, **options: Any) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            self.append(Operation(method, path, handler, **options))
+            return handler
+
+        return register
+
+
+def starlette_routes(operations: Iterable[Operation], backend: Backend, access: Access) -> list[Route]:
+    async def answer(operation: Operation, request: Request) -> Response:
+        if not operation.public:
+            access.check_token(request)
+        arguments = dict(request.path_params)
+        if "query" in operation.hints:
+            arguments["query"] = _query(request, operation.hints["query"])
+        if "body" in operation.hints:
+            arguments["body"] = await _body(request, operation.hints["body"])
+        result = await operation.handler(Call(request, backend, await backend.runtime()), **arguments)
+        if isinstance(result, Response):
+            return result
+        return Response(status_code=204) if result is None else json_response(result, operation.status)
+
+    return [Route(each.path, partial(answer, each), methods=[each.method]) for each in operations]
+
+
+async def body_chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
+    """Refuses an oversized body before reading it where its length is declared, and else as it passes the limit."""
+    refusal = InvalidInput(f"The body is over this route's limit of {limit >> 20:,} MiB.", code="BODY_TOO_LARGE")
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and float(declared) > limit:
+        raise refusal
+    try:
+        async for chunk in request.stream():
+            if (limit := limit - len(chunk)) < 0:
+                raise refusal
+            yield chunk
+    except ClientDisconnect:
+        raise _malformed("The connection closed before the end of the body.") from None
+
+
+async def _body(request: Request, kind: Any) -> Any:
+    data = b"".join([chunk async for chunk in body_chunks(request, MAX_BODY_BYTES)])
+    try:
+        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8).strip() or b"{}", type=kind)
+    except msgspec.ValidationError as error:
+        raise _misfit("body", kind, error) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise _malformed(f"The body must be JSON in UTF-8: {error}.") from None
+    except RecursionError:
+        raise _malformed("The body is nested too deeply. A value may have 100 levels.") from None
+
+
+def _query(request: Request, kind: Any) -> Any:
+    given = request.query_params
+    lists = _list_fields(kind)
+    values = {name: given.getlist(name) if name in lists else given[name] for name in given}
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise _misfit("query", kind, error) from None
+
+
+@cache
+def _list_fields(kind: Any) -> set[str]:
+    return {field.encode_name for field in msgspec.structs.fields(kind) if typing.get_origin(field.type) is list}
+
+
+def _misfit(part: str, kind: Any, error: Exception) -> InvalidInput:
+    names = ", ".join(field.encode_name for field in msgspec.structs.fields(kind))
+    return InvalidInput(f"The {part} does not fit: {str(error)[:300]}. It takes: {names}.")
+
+
+def _malformed(message: str) -> InvalidInput:
+    return InvalidInput(message, code="MALFORMED_REQUEST")
