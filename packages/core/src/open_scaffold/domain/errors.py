@@ -195,7 +195,8 @@ class ProviderError(ScaffoldError):
     """A model call failed.
 
     `code` is RATE_LIMITED, CONTEXT_EXCEEDED, AUTH_FAILED, NETWORK, REFUSED, TRUNCATED, INVALID_OUTPUT,
-    or INVALID_REQUEST for anything else that the provider turns down.
+    INVALID_REQUEST for anything else that the provider turns down, or PROVIDER_FAILED where the adapter itself raised.
+    Claude Code also gives MAX_TURNS.
     """
 
     category = "integration"
