@@ -6,6 +6,7 @@ from open_scaffold.layers.memory import InMemoryEventStore
 from open_scaffold.layers.sql import EventStoreLive
 from open_scaffold_testing.bus_contract import EventBusContract
 from open_scaffold_testing.store_contract import EventStoreContract
+from tests.support.postgres import shared_server
 
 
 class TestBus(EventBusContract):
@@ -43,4 +44,21 @@ class TestSqliteInMemory(EventStoreContract):
     @pytest.fixture
     async def store(self):
         async with open_database(":memory:") as database:
+            yield EventStoreLive(database)
+
+
+class TestPostgres(EventStoreContract):
+    @pytest.fixture
+    def address(self):
+        with shared_server().database() as address:
+            yield address
+
+    @pytest.fixture
+    async def store(self, address):
+        async with open_database(address) as database:
+            yield EventStoreLive(database)
+
+    @pytest.fixture
+    async def peer(self, address):
+        async with open_database(address) as database:
             yield EventStoreLive(database)

@@ -12,11 +12,15 @@ from pathlib import Path
 from anyio import to_thread
 
 from open_scaffold.domain.errors import ConfigError, FormatError, StoreError
-from open_scaffold.layers.database import Address, sqlite_path
+from open_scaffold.layers.database import Address, server_kind, sqlite_path
 from open_scaffold.layers.sql.sqlite import files
 from open_scaffold.layers.sql.sqlite.audit import find_problems
 
 _LOCK_TIMEOUT = 30.0
+_INSTEAD = {
+    "PostgreSQL": "Use pg_dump --schema=open_scaffold, pg_restore, VACUUM and pg_amcheck.",
+    "libSQL": "Use the server's own backups, or export the sessions. For libsql+file:PATH, give the PATH alone.",
+}
 
 
 async def backup_database(database: Address, destination: Address) -> None:
@@ -112,6 +116,8 @@ def _check(path: Path) -> list[str]:
 
 
 def _file(address: Address) -> Path:
+    if kind := server_kind(address):
+        raise ConfigError(f"Data care works on a local SQLite file, and this is a {kind} address. {_INSTEAD[kind]}")
     if (path := sqlite_path(address)) is None:
         raise ConfigError('":memory:" has no file to work on. Give the path of a database.')
     return path

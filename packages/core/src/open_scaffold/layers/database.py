@@ -7,26 +7,61 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
-from open_scaffold.domain.errors import ConfigError
+from anyio import to_thread
+
+from open_scaffold.domain.errors import ConfigError, missing_extra
 from open_scaffold.layers.sql.driver import Database
+from open_scaffold.layers.sql.remote.driver import RemoteDatabase
+from open_scaffold.layers.sql.remote.link import NewLink
 from open_scaffold.layers.sql.sqlite.driver import SqliteDatabase
 
 Address = str | os.PathLike[str]
+ServerKind = Literal["PostgreSQL", "libSQL"]
 
-_FORMS = 'Give a path, "file:PATH", "sqlite:///PATH" or ":memory:".'
+_FORMS = 'Give a path, "file:PATH", "sqlite:///PATH", ":memory:", "postgresql://…" or "libsql://…".'
+_POSTGRES = re.compile(r"\s*postgres(ql)?://", re.IGNORECASE)
+_LIBSQL = re.compile(r"\s*((libsql|https?|wss?)://|libsql\+file:)", re.IGNORECASE)
+# Another scheme, one in quotes or mangled by `Path`, or libpq's list of keywords.
+_NO_PATH = re.compile(
+    r"""[\s"']*([a-z][a-z0-9+.:-]+://|(postgres(ql)?|libsql|https?|wss?):|(host|dbname|user|password|port)=)""",
+    re.IGNORECASE,
+)
 
 
 @asynccontextmanager
 async def open_database(address: Address, *, lock_timeout: float = 30.0) -> AsyncIterator[Database]:
-    """Open a database, creating it if need be. A lock that someone else holds is waited for `lock_timeout` seconds."""
-    database = SqliteDatabase(sqlite_path(address), lock_timeout)
+    """Open a database, creating its tables if need be. A lock or an outage is waited out for `lock_timeout` seconds."""
+    database: SqliteDatabase | RemoteDatabase
+    if kind := server_kind(address):
+        database = RemoteDatabase(await to_thread.run_sync(_links, kind, str(address).strip()), lock_timeout)
+    else:
+        database = SqliteDatabase(sqlite_path(address), lock_timeout)
     try:
         await database.open()
         yield database
     finally:
         await database.close()
+
+
+def server_kind(address: Address) -> ServerKind | None:
+    if not isinstance(address, str):
+        return None
+    return "PostgreSQL" if _POSTGRES.match(address) else "libSQL" if _LIBSQL.match(address) else None
+
+
+def _links(kind: ServerKind, address: str) -> NewLink:
+    """It blocks: both libraries are slow to import."""
+    try:
+        if kind == "PostgreSQL":
+            from open_scaffold.layers.sql.postgres.link import postgres_links as links
+        else:
+            from open_scaffold.layers.sql.libsql.link import libsql_links as links
+    except ImportError as error:
+        raise missing_extra(f"A {kind} database", "postgres" if kind == "PostgreSQL" else "libsql") from error
+    return links(address)
 
 
 def sqlite_path(address: Address) -> Path | None:
@@ -41,9 +76,9 @@ def sqlite_path(address: Address) -> Path | None:
         if url.netloc not in ("", "localhost") or url.query or url.fragment:
             raise ConfigError(f'A "file:" address takes no host or options. {_FORMS}')
         path = unquote(url.path)
-    elif scheme := re.match(r"[a-z][a-z0-9+.-]+://|libsql\+file:", path):
-        # Only the scheme is shown: the rest may hold a password.
-        raise ConfigError(f"A database address that starts with {scheme[0]!r} is not supported. {_FORMS}")
+    elif start := _NO_PATH.match(path):
+        # Only the start is shown: the rest may hold a password.
+        raise ConfigError(f"A database address that starts with {start[0]!r} is not supported. {_FORMS}")
     if not path or "\0" in path:
         raise ConfigError(f"{address!r} is not a database address. {_FORMS}")
     return None if path == ":memory:" else Path(os.path.realpath(os.path.expanduser(path)))

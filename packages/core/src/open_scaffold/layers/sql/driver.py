@@ -22,6 +22,10 @@ class Batch(NamedTuple):
     statements: Sequence[Statement]
     changes: Sequence[str] = ()
     """The ids of the sessions that other processes' watchers are told of."""
+    recall: Statement | None = None
+    """A query for the rows that it returns, in case it is written but the reply is lost."""
+    in_turn: bool = False
+    """It depends on rows that it does not change, so no two such batches may run side by side."""
 
 
 class Database(Protocol):
@@ -44,6 +48,7 @@ class Database(Protocol):
         """Flush a batch, after all that were given before it. Gives the rows it returns, or None if it was refused.
 
         Cancelling the caller does not take the batch back; if it is then written, `undo` follows it.
+        So it does after an error that leaves open whether it was written.
         """
 
     def write_later(self, batch: Batch) -> None:

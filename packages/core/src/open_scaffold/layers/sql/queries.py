@@ -12,6 +12,10 @@ def session(session_id: str, columns: str) -> Statement:
     return Statement(f"SELECT {columns} FROM sessions WHERE id = ?", (session_id,))
 
 
+def has_letters(session_id: str) -> Statement:
+    return session(session_id, "posted > taken")
+
+
 def parts(session_id: str) -> Statement:
     """The log, start and stop of each stretch of a session's events, in order. The last is its own."""
     return Statement(

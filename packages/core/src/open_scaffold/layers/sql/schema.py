@@ -9,25 +9,25 @@ UNFINISHED = "status <> 'completed' AND status <> 'aborted'"
 HAS_LETTERS = f"posted > taken AND {UNFINISHED} AND parent IS NULL"
 
 
-def tables(*, serial: str, blob: str) -> list[str]:
-    """The schema, given a dialect's types for a key that counts up and is never used twice, and for bytes."""
+def tables(*, serial: str, blob: str, text: str) -> list[str]:
+    """The schema, given a dialect's types for a key that is never used twice, bytes, and text sorted by its bytes."""
     return [
         f"""CREATE TABLE sessions (
             log {serial},
-            id TEXT NOT NULL UNIQUE,
-            workflow TEXT NOT NULL,
-            parent TEXT,
+            id {text} NOT NULL UNIQUE,
+            workflow {text} NOT NULL,
+            parent {text},
             created_at BIGINT NOT NULL,
             shared BIGINT NOT NULL,
-            status TEXT NOT NULL,
+            status {text} NOT NULL,
             length BIGINT NOT NULL,
             updated_at BIGINT NOT NULL,
             wake_at BIGINT,
-            owner TEXT,
+            owner {text},
             epoch BIGINT NOT NULL,
             posted BIGINT NOT NULL DEFAULT 0,
             taken BIGINT NOT NULL DEFAULT 0,
-            info TEXT NOT NULL
+            info {text} NOT NULL
         )""",
         "CREATE INDEX sessions_by_age ON sessions (created_at, log)",
         "CREATE INDEX sessions_by_status ON sessions (status, created_at, log, workflow)",
@@ -53,24 +53,24 @@ def tables(*, serial: str, blob: str) -> list[str]:
             PRIMARY KEY (log, start)
         )""",
         "CREATE INDEX shares_by_source ON shares (source, stop)",
-        """CREATE TABLE labels (
+        f"""CREATE TABLE labels (
             log BIGINT NOT NULL,
-            label TEXT NOT NULL,
+            label {text} NOT NULL,
             created_at BIGINT NOT NULL,
             PRIMARY KEY (log, label)
         )""",
         "CREATE INDEX labels_by_age ON labels (label, created_at, log)",
-        """CREATE TABLE letters (
+        f"""CREATE TABLE letters (
             log BIGINT NOT NULL,
             number BIGINT NOT NULL,
-            key TEXT NOT NULL,
-            letter TEXT NOT NULL,
+            key {text} NOT NULL,
+            letter {text} NOT NULL,
             PRIMARY KEY (log, number),
             UNIQUE (log, key)
         )""",
         f"""CREATE TABLE snapshots (
-            session_id TEXT NOT NULL,
-            kind TEXT NOT NULL,
+            session_id {text} NOT NULL,
+            kind {text} NOT NULL,
             position BIGINT NOT NULL,
             size BIGINT NOT NULL,
             data {blob} NOT NULL,
@@ -78,10 +78,10 @@ def tables(*, serial: str, blob: str) -> list[str]:
         )""",
         f"""CREATE TABLE recordings (
             number {serial},
-            key TEXT NOT NULL,
-            take TEXT NOT NULL,
-            place TEXT NOT NULL,
-            agent TEXT NOT NULL,
+            key {text} NOT NULL,
+            take {text} NOT NULL,
+            place {text} NOT NULL,
+            agent {text} NOT NULL,
             size BIGINT NOT NULL,
             data {blob} NOT NULL
         )""",

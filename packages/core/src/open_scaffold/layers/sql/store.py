@@ -50,8 +50,9 @@ class EventStoreLive:
     @as_result
     async def begin(self, session: NewSession) -> Lease:
         database, session_id = self._database, session.info.id
-        batch = Batch(await writes.create(session, database.owner), [session_id])
-        if rows := await database.write(batch, undo=writes.disown(database, session_id)):
+        if rows := await database.write(
+            await writes.begin(database, session), undo=writes.disown(database, session_id)
+        ):
             return Lease(session_id, rows[0][0])
         raise await self._why_not_created([session])
 
@@ -94,7 +95,7 @@ class EventStoreLive:
             self._database.write_later(batch)  # or the session would stay busy for as long as this process lives
             raise
         if rows is None:
-            [rows] = await self._database.read(queries.session(lease.session_id, "posted > taken"))
+            [rows] = await self._database.read(queries.has_letters(lease.session_id))
         return bool(rows and rows[0][0])
 
     @as_result

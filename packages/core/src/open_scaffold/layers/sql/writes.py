@@ -10,6 +10,7 @@ from anyio.lowlevel import checkpoint
 from open_scaffold.domain.session import Letter, SessionInfo
 from open_scaffold.layers import store_rules as rules
 from open_scaffold.layers import stored_form
+from open_scaffold.layers.sql import queries
 from open_scaffold.layers.sql.driver import Batch, Database, Statement
 from open_scaffold.layers.sql.packing import pack
 from open_scaffold.layers.sql.schema import UNFINISHED
@@ -17,6 +18,8 @@ from open_scaffold.layers.stored_form import Chunk, microseconds
 from open_scaffold.services.store import Lease, NewSession
 
 _LOG = "(SELECT log FROM sessions WHERE id = ?)"
+# `|| ''` keeps the planner off the index of all that the owner holds.
+_HELD = "id = ? AND owner || '' = ?"
 _CHUNKS_PER_TURN = 8
 
 
@@ -63,20 +66,29 @@ def _share(fork: str, source: str, stop: int) -> list[Statement]:
     ]
 
 
+async def begin(database: Database, new: NewSession) -> Batch:
+    return Batch(await create(new, database.owner), [new.info.id], _epoch(database, new.info.id))
+
+
 def acquire(database: Database, session_id: str) -> Batch:
     sql = f"UPDATE sessions SET owner = ?, epoch = epoch + 1 WHERE id = ? AND NOT {database.leased} RETURNING epoch"
-    return Batch([Statement(sql, (database.owner, session_id), guard=True)], [session_id])
+    return Batch([Statement(sql, (database.owner, session_id), guard=True)], [session_id], _epoch(database, session_id))
+
+
+def _epoch(database: Database, session_id: str) -> Statement:
+    return Statement(f"SELECT epoch FROM sessions WHERE {_HELD}", (session_id, database.owner))
 
 
 def disown(database: Database, session_id: str) -> Batch:
     """Give up a lease whose epoch was never learnt."""
-    sql = "UPDATE sessions SET owner = NULL WHERE id = ? AND owner = ?"
+    sql = f"UPDATE sessions SET owner = NULL WHERE {_HELD}"
     return Batch([Statement(sql, (session_id, database.owner), guard=True)], [session_id])
 
 
 def release(database: Database, lease: Lease) -> Batch:
-    sql = "UPDATE sessions SET owner = NULL WHERE id = ? AND owner = ? AND epoch = ? RETURNING posted > taken"
-    return Batch([Statement(sql, (lease.session_id, database.owner, lease.epoch), guard=True)], [lease.session_id])
+    sql = f"UPDATE sessions SET owner = NULL WHERE {_HELD} AND epoch = ? RETURNING posted > taken"
+    free = Statement(sql, (lease.session_id, database.owner, lease.epoch), guard=True)
+    return Batch([free], [lease.session_id], queries.has_letters(lease.session_id))
 
 
 async def append(
@@ -86,11 +98,12 @@ async def append(
     advance = Statement(
         "UPDATE sessions SET status = ?, length = ?, updated_at = ?, wake_at = ?, info = ?,"
         " taken = COALESCE((SELECT number FROM letters WHERE letters.log = sessions.log AND key = ?), taken)"
-        " WHERE id = ? AND owner = ? AND epoch = ? AND length = ? RETURNING posted > taken",
+        f" WHERE {_HELD} AND epoch = ? AND length = ? RETURNING posted > taken",
         (*_summary(info), last_taken, lease.session_id, database.owner, lease.epoch, start),
         guard=True,
     )
-    return Batch([advance, *await _add_chunks(lease.session_id, chunks, start)], [lease.session_id])
+    added = await _add_chunks(lease.session_id, chunks, start)
+    return Batch([advance, *added], [lease.session_id], queries.has_letters(lease.session_id))
 
 
 def post(session_id: str, letter: Letter) -> Batch:
@@ -121,7 +134,7 @@ def delete(database: Database, session_id: str) -> Batch:
         Statement("DELETE FROM snapshots WHERE session_id = ?", once),
         Statement("DELETE FROM sessions WHERE id = ?", once),
     ]
-    return Batch(statements, once)
+    return Batch(statements, once, in_turn=True)
 
 
 def _summary(info: SessionInfo) -> tuple[object, ...]:

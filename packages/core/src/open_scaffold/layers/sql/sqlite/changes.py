@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -11,23 +10,19 @@ from collections.abc import Callable
 from open_scaffold.domain.errors import ScaffoldError
 from open_scaffold.layers.sql.driver import Rows, Statement
 from open_scaffold.layers.sql.sqlite.connection import Connection
-from open_scaffold.layers.sql.sqlite.loop import Loop
 from open_scaffold.layers.sql.sqlite.owners import Owners
 
 LATEST_CHANGE = Statement("SELECT COALESCE(MAX(number), 0) FROM changes")
 
 _SECONDS_BETWEEN_LOOKS = 0.015
 _LOOKS_BETWEEN_ROLL_CALLS = 10
-_IDS_PER_REPORT = 500
 
 
 class Watcher:
-    """Reports, on the loop, the sessions changed after change number `seen`, and those whose owner dies."""
+    """Reports the sessions changed after change number `seen`, and those whose owner dies."""
 
-    def __init__(
-        self, connection: Connection, owners: Owners, seen: int, loop: Loop, report: Callable[[list[str]], None]
-    ) -> None:
-        self._connection, self._owners, self._seen, self._loop, self._report = connection, owners, seen, loop, report
+    def __init__(self, connection: Connection, owners: Owners, seen: int, report: Callable[[list[str]], None]) -> None:
+        self._connection, self._owners, self._seen, self._report = connection, owners, seen, report
         self._dead: set[str] = set()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="scaffold-watcher", daemon=True)
@@ -81,6 +76,4 @@ class Watcher:
         return found
 
     def _tell(self, rows: Rows) -> None:
-        for start in range(0, len(rows), _IDS_PER_REPORT):
-            session_ids = [session_id for (session_id,) in rows[start : start + _IDS_PER_REPORT]]
-            self._loop.from_thread(functools.partial(self._report, session_ids))
+        self._report([session_id for (session_id,) in rows])

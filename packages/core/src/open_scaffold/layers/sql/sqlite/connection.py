@@ -12,9 +12,9 @@ from open_scaffold.domain.errors import ScaffoldError
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.sqlite import files
 from open_scaffold.layers.sql.sqlite.owners import Owners
+from open_scaffold.layers.sql.threaded import Outcome
 
 T = TypeVar("T")
-Outcome = Rows | ScaffoldError | None
 
 LEASED = "CASE WHEN owner IS NULL THEN FALSE ELSE is_alive(owner) END"
 

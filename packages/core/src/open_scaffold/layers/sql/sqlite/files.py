@@ -15,8 +15,10 @@ APPLICATION_ID = int.from_bytes(b"OScf")
 _SMALLEST_DATABASE = 512
 _OLDEST_SQLITE = (3, 35)
 
+TABLES = schema.tables(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB", text="TEXT")
+
 _SCHEMA = [
-    *schema.tables(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB"),
+    *TABLES,
     "CREATE TABLE changes (number INTEGER PRIMARY KEY, owner TEXT NOT NULL, session_id TEXT NOT NULL)",
     """CREATE VIEW events AS
     SELECT part.id AS session_id,

@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 import attrs
 
-from open_scaffold.layers.sql.sqlite.loop import Loop
+from open_scaffold.layers.sql.loop import Loop
 
 GROUP_SIZE = 128
 """It also bounds how many tasks wake in one turn of the loop."""
@@ -58,6 +58,10 @@ class GroupThread:
         self._timing = False
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._group)
 
     def submit(self, request: object) -> Job:
         if not self._waiting and not self._group:

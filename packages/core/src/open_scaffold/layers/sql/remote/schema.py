@@ -1,0 +1,32 @@
+"""The tables that a database server holds beside the common ones."""
+
+from open_scaffold.domain.errors import FormatError
+from open_scaffold.layers.sql.schema import FORMAT_VERSION
+
+FORMAT_TABLE = "open_scaffold_format"
+
+
+def tables(*, commit_number: str) -> list[str]:
+    """`commit_number` is the type of a column that fills itself, from which a reader can tell what is new."""
+    return [
+        f"CREATE TABLE {FORMAT_TABLE} (version INTEGER NOT NULL)",
+        f"INSERT INTO {FORMAT_TABLE} (version) VALUES ({FORMAT_VERSION})",
+        "CREATE TABLE owners (owner TEXT NOT NULL PRIMARY KEY, renewed_at BIGINT NOT NULL)",
+        f"""CREATE TABLE commits (
+            number {commit_number},
+            writer TEXT NOT NULL,
+            serial BIGINT NOT NULL,
+            made_at BIGINT NOT NULL,
+            sessions TEXT,
+            refused TEXT NOT NULL,
+            UNIQUE (writer, serial)
+        )""",
+    ]
+
+
+def check_version(name: str, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade open-scaffold."
+        )
