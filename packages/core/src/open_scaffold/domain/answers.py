@@ -58,15 +58,26 @@ def _check_decision(request: InputRequest, data: dict[str, Any]) -> None:
         _check_schema(request, {**request.data["arguments"], **decision.arguments})
 
 
-def _check_schema(request: InputRequest, data: Any) -> None:
-    import jsonschema  # slow to import, and only forms need it
+def schema_fault(schema: dict[str, Any], data: Any) -> str | None:
+    """Why `data` does not fit. A schema that is itself faulty, as a server's may be, refuses nothing."""
+    import jsonschema  # slow to import, and only forms and servers' tools need it
     import referencing
 
-    # An empty registry, so that a `$ref` in an imported log is never fetched.
-    validator = jsonschema.Draft202012Validator(request.schema or {}, registry=referencing.Registry())
-    if fault := jsonschema.exceptions.best_match(validator.iter_errors(data)):
-        place = "".join(f"/{part}" for part in fault.absolute_path)
-        raise _misfit(request, f"{f'At {place}: ' if place else ''}{fault.message[:500]}.")
+    try:
+        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+        # An empty registry, so that a `$ref` in an imported log is never fetched.
+        fault = jsonschema.exceptions.best_match(kind(schema, registry=referencing.Registry()).iter_errors(data))
+    except Exception:
+        return None
+    if fault is None:
+        return None
+    place = "".join(f"/{part}" for part in fault.absolute_path)
+    return f"{f'At {place}: ' if place else ''}{fault.message[:500]}."
+
+
+def _check_schema(request: InputRequest, data: Any) -> None:
+    if fault := schema_fault(request.schema or {}, data):
+        raise _misfit(request, fault)
 
 
 def _brief(data: Any) -> str:

@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 
 from open_scaffold.domain import events as ev
+from open_scaffold.domain.definitions.retry import PROVIDER_RETRY
 from open_scaffold.domain.definitions.tools import Tool
 from open_scaffold.domain.definitions.work import Agent, resolve
-from open_scaffold.domain.errors import ProviderError, ScaffoldError, StateError
+from open_scaffold.domain.errors import ProviderError, ScaffoldError, StateError, ToolError
 from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, ToolActivity
 from open_scaffold.domain.outputs import read_output
 from open_scaffold.domain.text import storable
@@ -19,7 +20,7 @@ from open_scaffold.domain.usage import Usage
 from open_scaffold.domain.values import plain
 from open_scaffold.engine.budgets import check_budgets, has_dollar_budget
 from open_scaffold.engine.cursor import AgentCall, order_of
-from open_scaffold.engine.failures import retry_at, work_error
+from open_scaffold.engine.failures import report, retry_at, work_error
 from open_scaffold.engine.scene import Move
 from open_scaffold.engine.session import Session
 from open_scaffold.engine.starts import decode_prompt
@@ -40,8 +41,11 @@ async def run_turn(session: Session, call: AgentCall) -> Move:
     try:
         tools = await tools_of(session, agent, call)
         options = resolve(agent.options, scene.state, *scene.item(call.item))
+        request = _request(agent, call, tools, options)
+        if session.trace is not None:
+            session.trace.sending(call, request)
         reply, key = await session.runtime.models.complete(
-            _request(agent, call, tools, options),
+            request,
             _stream(session, call),
             take=session.id,
             order=order_of(turn),
@@ -52,11 +56,19 @@ async def run_turn(session: Session, call: AgentCall) -> Move:
         )
         return Move(_outcome(agent, call, tools, reply, key, elapsed_ms(began)))
     except Exception as cause:
-        error = work_error(agent, call.item, cause)
-        used = msgspec.convert(cause.details.get("usage"), Usage | None) if isinstance(cause, ScaffoldError) else None
-        if wake_at := retry_at(agent.retry, call.failures + 1, cause, session.runtime.clock.now()):
-            return Move(ev.AgentRetried(call.id, agent.name, error.to_dict(), call.starts, wake_at, used, call.item))
-        return Move(ev.AgentFailed(call.id, agent.name, error.to_dict(), call.starts, used, call.item), error=error)
+        return _failure(session, agent, call, cause)
+
+
+def _failure(session: Session, agent: Agent[Any], call: AgentCall, cause: Exception) -> Move:
+    error = work_error(agent, call.item, cause)
+    used = msgspec.convert(cause.details.get("usage"), Usage | None) if isinstance(cause, ScaffoldError) else None
+    # A server of tools that is out of reach is a network fault like any other.
+    policy = agent.retry or (PROVIDER_RETRY if isinstance(cause, ToolError) else None)
+    wake_at = retry_at(policy, call.failures + 1, cause, session.runtime.clock.now())
+    report(session.id, error, call.failures + 1, wake_at)
+    if wake_at is not None:
+        return Move(ev.AgentRetried(call.id, agent.name, error.to_dict(), call.starts, wake_at, used, call.item))
+    return Move(ev.AgentFailed(call.id, agent.name, error.to_dict(), call.starts, used, call.item), error=error)
 
 
 def _request(agent: Agent[Any], call: AgentCall, tools: Mapping[str, Tool], options: Mapping[str, Any]) -> ModelRequest:

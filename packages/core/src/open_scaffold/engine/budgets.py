@@ -19,12 +19,15 @@ async def has_dollar_budget(session: Session) -> bool:
 
 
 async def _budgets(session: Session) -> list[tuple[str, Budget, Usage]]:
-    """A parent's usage includes its children's. Where it runs here, its cursor is newer than the store."""
+    """A parent's usage includes what its children have committed. Where it runs here, it is newer than the store."""
     runtime, found = session.runtime, []
+    unheard = Usage()
     session_id: str | None = session.id
     while session_id is not None:
         if here := runtime.running.get(session_id):
-            info, usage = here.journal.info, here.cursor.usage
+            info, usage = here.journal.info, here.cursor.usage + unheard
+            if info.parent is not None:
+                unheard = _beyond(usage, info.usage)
         else:
             info = unwrap(await runtime.store.get(session_id))
             usage = info.usage
@@ -32,3 +35,21 @@ async def _budgets(session: Session) -> list[tuple[str, Budget, Usage]]:
             found.append((info.workflow, info.budget, usage))
         session_id = info.parent
     return found
+
+
+def _beyond(usage: Usage, counted: Usage) -> Usage:
+    usd = None if usage.usd is None else usage.usd - (counted.usd or 0)
+    return Usage(usage.input_tokens - counted.input_tokens, usage.output_tokens - counted.output_tokens, usd)
+
+
+async def raised_budget(session: Session) -> Budget | None:
+    """The `budget=` that the session at the top was resumed with. It outranks the children's own budgets too.
+
+    One that the session was started with does not: that would lift the tighter limits that its children declare.
+    """
+    while session.driver.parent is not None:
+        session = session.driver.parent
+    if (granted := session.cursor.granted) is None:
+        return None
+    (second,) = unwrap(await session.runtime.store.read(session.id, 1, 2))
+    return None if getattr(second.payload, "granted", None) == granted else granted

@@ -27,6 +27,7 @@ from open_scaffold.domain.session import Letter
 from open_scaffold.domain.state import to_json
 from open_scaffold.domain.values import load_value
 from open_scaffold.engine import inbox
+from open_scaffold.engine.budgets import raised_budget
 from open_scaffold.engine.cursor import ChildCall
 from open_scaffold.engine.opening import Order
 from open_scaffold.engine.scene import Move
@@ -39,7 +40,11 @@ if TYPE_CHECKING:
 Interpret = Callable[["Runtime", Order], Awaitable[Result[WorkflowResult[Any], ScaffoldError]]]
 
 _SHOWN = (ev.TextDelta, ev.ThinkingDelta, ev.InputRequested, ev.Progress, ev.Emitted)
-_FINISHED_WORK = (ev.StepCompleted, ev.AgentCompleted, ev.AgentReplied, ev.ToolResult, ev.ChildProgressed)
+_MILESTONES = (
+    *(ev.StepCompleted, ev.AgentCompleted, ev.AgentReplied, ev.ToolResult, ev.ChildProgressed, ev.ChildCompleted),
+    *(ev.StepRetried, ev.AgentRetried, ev.ToolRetried, ev.InputResponse, ev.TimerStarted),
+)
+"""What a fork of the parent must find in its fork of the child: finished work, used attempts, answers and timers."""
 
 
 async def run_child(session: Session, call: ChildCall, interpret: Interpret) -> Move:
@@ -86,7 +91,7 @@ async def _advance(
         input=None if call.input is None else load_value(call.input, call.shape, child.input, known, "the input"),
         session_id=call.session_id,
         metadata=session.journal.info.metadata,
-        budget=session.cursor.granted if child.budget else None,
+        budget=await raised_budget(session) if child.budget else None,
         driver=Driver(
             waits_for_timers=False,
             draining=lambda: session.cursor.pausing or session.driver.draining(),
@@ -121,7 +126,7 @@ def _pass_up(session: Session, call: ChildCall, events: Iterable[ev.Event]) -> N
         if isinstance(payload, _SHOWN):
             shown = replace(payload, call=f"{call.id}/{payload.call or ''}", child_position=position)
             session.play(Move(shown, caused_by=call.event_id), event.name)
-        elif usage is not None or isinstance(payload, _FINISHED_WORK):
+        elif usage is not None or isinstance(payload, _MILESTONES):
             session.play(Move(ev.ChildProgressed(call.id, position, usage), caused_by=call.event_id))
         else:
             continue

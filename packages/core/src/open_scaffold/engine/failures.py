@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import random
 from datetime import datetime, timedelta
 from typing import Any
@@ -16,13 +17,20 @@ from open_scaffold.domain.errors import (
     RecordingNotFound,
     ScaffoldError,
     StepError,
+    StoreError,
     caused,
     describe,
 )
 
+logger = logging.getLogger("open_scaffold")
+
+_LONGEST_RETRY_AFTER = 86_400
+
 
 def work_error(work: Agent[Any] | Step[Any], item: int | None, cause: BaseException) -> ScaffoldError:
     """Faults of the budget, the set-up or the recordings are not the work's own, so they keep their types."""
+    if isinstance(cause, StoreError):
+        raise cause  # it stops the run, and fails nothing
     if isinstance(cause, BudgetExceeded | ConfigError | RecordingNotFound):
         return cause
     typed = cause if isinstance(cause, ScaffoldError) else None
@@ -40,9 +48,16 @@ def work_error(work: Agent[Any] | Step[Any], item: int | None, cause: BaseExcept
 
 def retry_at(policy: Retry | None, failures: int, cause: BaseException, now: datetime) -> datetime | None:
     """When to try again after that many failures, this one included; None for never."""
-    if policy is None and isinstance(cause, ProviderError):
+    if policy is None and isinstance(cause, ProviderError) and cause.code != "TIMEOUT":
         policy = PROVIDER_RETRY
     if policy is None or failures >= policy.attempts or (isinstance(cause, ScaffoldError) and not cause.retryable):
         return None
     asked = cause.retry_after if isinstance(cause, ProviderError) else None
-    return now + timedelta(seconds=max(policy.delay(failures, random.random()), min(asked or 0, 86_400)))
+    return now + timedelta(seconds=max(policy.delay(failures, random.random()), min(asked or 0, _LONGEST_RETRY_AFTER)))
+
+
+def report(session_id: str, error: ScaffoldError, attempt: int, wake_at: datetime | None) -> None:
+    if wake_at is None:
+        logger.warning("Session %s: %s", session_id, error, exc_info=error.__cause__)
+    else:
+        logger.warning("Session %s: %s (attempt %d; the next is at %s)", session_id, error, attempt, wake_at)

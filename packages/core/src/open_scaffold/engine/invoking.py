@@ -43,6 +43,10 @@ async def invoke(
         raise ScaffoldError(
             "it awaited something that was cancelled.", code="CANCELLED", retryable=True
         ) from cancellation
+    except ExceptionGroup as group:
+        if (only := _only_error(group)) is None:
+            raise
+        raise only from only.__cause__  # a task group's wrapper would hide both its text and its `retryable`
     except SystemExit as exit:
         raise ScaffoldError(f"it called sys.exit({exit.code!r}).", code="EXITED") from exit
     finally:
@@ -52,10 +56,11 @@ async def invoke(
 async def _on_thread(session: Session, key: str, function: Callable[[], Any], timeout: float | None) -> Any:
     abandoned = False
 
-    def tracked() -> Any:
+    def tracked() -> tuple[Any]:
         _on_threads.append(key)
         try:
-            return None if abandoned else function()
+            # In a tuple, because trio refuses a coroutine as a thread's result, and a lambda may return one.
+            return (None if abandoned else function(),)
         finally:
             _on_threads.remove(key)
 
@@ -64,13 +69,19 @@ async def _on_thread(session: Session, key: str, function: Callable[[], Any], ti
     async with session.runtime.threads:  # taken first, so that time in the queue does not count
         try:
             with anyio.move_on_after(timeout):
-                result = await anyio.to_thread.run_sync(
+                (result,) = await anyio.to_thread.run_sync(
                     tracked, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
                 )
                 return await result if inspect.isawaitable(result) else result
         finally:
             abandoned = True
     raise _timed_out(timeout)
+
+
+def _only_error(error: Exception) -> Exception | None:
+    if not isinstance(error, ExceptionGroup):
+        return error
+    return _only_error(error.exceptions[0]) if len(error.exceptions) == 1 else None
 
 
 def _timed_out(timeout: float | None) -> ScaffoldError:

@@ -147,10 +147,8 @@ class Observation:
                 )
             case ev.Delta():
                 kind: Any = "text" if isinstance(payload, ev.TextDelta) else "thinking"
-                yield (
-                    "streamed",
-                    (StreamChunk(kind, payload.delta, payload.agent, payload.call, payload.item, payload.attempt),),
-                )
+                source = (payload.agent, payload.call, payload.item, payload.attempt, payload.turn)
+                yield "streamed", (StreamChunk(kind, payload.delta, *source),)
             case ev.AgentCompleted() if hasattr(self._observer, "agent_completed"):
                 yield "agent_completed", (_completion(session, payload),)
             case ev.StateUpdated() if payload.patches != [] and hasattr(self._observer, "state_changed"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -110,7 +111,7 @@ def _prompt_text(agent: Agent[Any], arguments: tuple[Any, ...]) -> str:
     system = to_json(resolve(agent.system, *arguments), str | None, where="the system prompt")
     if isinstance(given, str):
         return msgspec.json.encode(Prompt([Message("user", storable(given))], system)).decode()
-    given = [given] if isinstance(given, Message | dict) else given
+    given = [given] if isinstance(given, Message | dict) else list(given) if isinstance(given, Iterator) else given
     try:
         return msgspec.json.encode(Prompt(_messages(given), system)).decode()
     except UnicodeEncodeError:

@@ -9,7 +9,7 @@ from open_scaffold.domain.definitions.work import Step
 from open_scaffold.domain.errors import StateError
 from open_scaffold.domain.values import store_value
 from open_scaffold.engine.cursor import StepCall
-from open_scaffold.engine.failures import retry_at, work_error
+from open_scaffold.engine.failures import report, retry_at, work_error
 from open_scaffold.engine.invoking import invoke
 from open_scaffold.engine.scene import Move
 from open_scaffold.engine.session import Session
@@ -24,12 +24,15 @@ async def run_step(session: Session, call: StepCall) -> Move:
         value = await invoke(session, call, step.run, (scene.state, *scene.item(call.item)), {}, step.timeout)
     except Exception as cause:
         error = work_error(step, call.item, cause)
-        if wake_at := retry_at(step.retry, attempt, cause, session.runtime.clock.now()):
+        wake_at = retry_at(step.retry, attempt, cause, session.runtime.clock.now())
+        report(session.id, error, attempt, wake_at)
+        if wake_at is not None:
             return Move(ev.StepRetried(call.id, step.name, error.to_dict(), attempt, wake_at, call.item))
         return Move(ev.StepFailed(call.id, step.name, error.to_dict(), attempt, call.item), error=error)
     try:
         output, shape = store_value(value, step.output, scene.workflow.known_types, f"the output of step {step.name!r}")
     except StateError as refusal:
+        report(session.id, refusal, attempt, None)
         return Move(ev.StepFailed(call.id, step.name, refusal.to_dict(), attempt, call.item), error=refusal)
     return Move(ev.StepCompleted(call.id, step.name, output, shape, call.item, elapsed_ms(began)))
 

@@ -10,15 +10,16 @@ from typing import Any
 import msgspec
 
 from open_scaffold.domain import events as ev
+from open_scaffold.domain.definitions.retry import PROVIDER_RETRY, Retry
 from open_scaffold.domain.definitions.tools import Tool, as_tools, by_name
 from open_scaffold.domain.definitions.work import Agent
-from open_scaffold.domain.errors import ToolError, caused, describe, suggest
+from open_scaffold.domain.errors import ScaffoldError, StateError, ToolError, caused, describe, suggest
 from open_scaffold.domain.messages import Image, Text, ToolCall
 from open_scaffold.domain.state import to_json
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import plain
 from open_scaffold.engine.cursor import Call, ToolRun
-from open_scaffold.engine.failures import retry_at
+from open_scaffold.engine.failures import report, retry_at
 from open_scaffold.engine.invoking import invoke
 from open_scaffold.engine.scene import Move
 from open_scaffold.engine.session import Session
@@ -28,6 +29,8 @@ logger = logging.getLogger("open_scaffold")
 
 MAX_RESULT_CHARACTERS = 200_000
 """A longer result is cut, with a note: it would crowd everything else out of the model's context."""
+MAX_IMAGE_CHARACTERS = 20_000_000
+"""For all of a result's images together, as URLs: about 15 MB of image data."""
 
 
 async def tools_of(session: Session, agent: Agent[Any], call: Call) -> Mapping[str, Tool]:
@@ -35,6 +38,8 @@ async def tools_of(session: Session, agent: Agent[Any], call: Call) -> Mapping[s
     if callable(given):
         scene = session.scene()
         given = as_tools(where, given(scene.state, *scene.item(call.item)))
+    if isinstance(call, ToolRun):  # a function runs even while another tool's server is down
+        given = [each for each in given if isinstance(each, Tool) and each.name == call.name] or given
     tools: list[Tool] = []
     for each in given:
         tools += [each] if isinstance(each, Tool) else await session.runtime.toolsets.tools(each)  # type: ignore[arg-type]
@@ -61,29 +66,34 @@ def approvals(tools: Mapping[str, Tool], requests: Sequence[ToolCall]) -> list[e
 async def run_tool(session: Session, run: ToolRun) -> Move:
     agent = session.scene().work(run.slot)
     assert isinstance(agent, Agent)
-    began, tool = time.perf_counter(), None
+    began = time.perf_counter()
+    retry: Retry | None = PROVIDER_RETRY  # until the tool itself runs, only reaching its server can be retried
     try:
         tool, keywords = _bind(await tools_of(session, agent, run), run.name, run.arguments)
+        if tool.approval is True and run.decision is None:  # the tools have changed since the model asked
+            raise ToolError("This tool now needs a person's approval. Call it again.", code="NEEDS_APPROVAL")
+        retry = tool.retry
         value = await invoke(session, run, tool.run, (), keywords, tool.timeout)
     except Exception as cause:
-        attempt = run.failures + 1
-        error = (
-            cause if isinstance(cause, ToolError) else caused(ToolError(f"The tool failed: {describe(cause)}"), cause)
-        )
-        if tool is not None and (wake_at := retry_at(tool.retry, attempt, cause, session.runtime.clock.now())):
+        attempt, code = run.failures + 1, cause.code if isinstance(cause, ScaffoldError) else None
+        error = caused(ToolError(f"Tool {run.name!r} failed: {describe(cause)}", code=code), cause)
+        wake_at = retry_at(retry, attempt, cause, session.runtime.clock.now())
+        report(session.id, error, attempt, wake_at)
+        if wake_at is not None:
             return Move(ev.ToolRetried(run.id, run.name, error.to_dict(), attempt, wake_at))
-        logger.info("Tool %r failed in session %s.", run.name, session.id, exc_info=cause)
-        return _result(run, told(error.message), True, began)
+        return _result(run, told(cause.message if isinstance(cause, ToolError) else error.message), True, began)
     try:
         return _result(run, _content(value), False, began)
     except Exception as refusal:
+        logger.warning("Session %s: the result of tool %r cannot be stored: %s", session.id, run.name, refusal)
         return _result(run, f"The tool ran, but its result cannot be stored: {told(describe(refusal))}", True, began)
 
 
-def told(text: str) -> str:
-    if len(text) > MAX_RESULT_CHARACTERS:
-        text = f"{text[:MAX_RESULT_CHARACTERS]}\n[Cut: the whole result has {len(text):,} characters. Ask for less.]"
-    return storable(text)
+def told(text: str, room: int = MAX_RESULT_CHARACTERS) -> str:
+    kept = str.__getitem__(text, slice(room))  # a plain str, also from a subclass
+    if len(text) > room:
+        kept += f"\n[Cut: the whole result has {len(text):,} characters. Ask for less.]"
+    return storable(kept)
 
 
 def _bind(tools: Mapping[str, Tool], name: str, arguments: dict[str, Any] | str) -> tuple[Tool, dict[str, Any]]:
@@ -101,12 +111,28 @@ def _content(value: Any) -> str | list[Text | Image]:
     if isinstance(value, str):
         return told(value)
     parts = [value] if isinstance(value, Text | Image) else value
-    if isinstance(parts, list) and parts and all(isinstance(part, Text | Image) for part in parts):
-        return [
-            Text(told(part.text)) if isinstance(part, Text) else Image(to_json(part.url, str, where="an image"))
-            for part in parts
-        ]
-    return told(msgspec.json.encode(plain(value, "the result")).decode())
+    if isinstance(parts, list | tuple) and any(isinstance(part, Text | Image) for part in parts):
+        return _parts(parts)
+    return told(_as_text(value))
+
+
+def _parts(given: Sequence[Any]) -> list[Text | Image]:
+    if sum(len(part.url) for part in given if isinstance(part, Image)) > MAX_IMAGE_CHARACTERS:
+        raise StateError(f"Its images are longer than {MAX_IMAGE_CHARACTERS:,} characters. Ask for less.")
+    parts: list[Text | Image] = []
+    room = MAX_RESULT_CHARACTERS
+    for part in given:
+        if isinstance(part, Image):
+            parts.append(Image(to_json(part.url, str, where="an image")))
+        elif room >= 0:
+            text = _as_text(part.text if isinstance(part, Text) else part)
+            parts.append(Text(told(text, room)))
+            room -= len(text)
+    return parts
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(plain(value, "the result")).decode()
 
 
 def _result(run: ToolRun, content: str | list[Text | Image], is_error: bool, began: float) -> Move:

@@ -32,6 +32,7 @@ from open_scaffold.providers.mcp_servers import McpServer
 logger = logging.getLogger("open_scaffold.mcp")
 
 _MAX_PAGES = 100
+_CANNOT_SPAWN = (FileNotFoundError, PermissionError, NotADirectoryError)
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
@@ -54,7 +55,10 @@ async def connected(server: McpServer) -> AsyncIterator[Sequence[Tool]]:
         cause = error
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
-    if cause is not None:
+    refused = None if connection.ready or connection.status < 400 else connection.status
+    if refused is not None:
+        reason = f"it answered with HTTP status {refused}"
+    elif cause is not None:
         reason = describe(cause)
     elif connection.ready or connection.hung_up:
         reason = "it closed the connection"
@@ -64,7 +68,7 @@ async def connected(server: McpServer) -> AsyncIterator[Sequence[Tool]]:
     raise ToolError(
         f"{server.label} {'was lost' if connection.ready else 'cannot be reached'}: {reason}.{said}",
         code=UNAVAILABLE,
-        retryable=not isinstance(cause, FileNotFoundError | PermissionError | NotADirectoryError),
+        retryable=not isinstance(cause, _CANNOT_SPAWN) and refused not in (401, 403, 404, 405),
     ) from cause
 
 
@@ -74,6 +78,8 @@ class _Connection:
         self.scope = anyio.CancelScope(deadline=anyio.current_time() + server.connect_timeout)
         self.ready = False
         self.hung_up = False
+        self.status = 0
+        """Of the last HTTP response. The client's own errors leave it out."""
         self.dropped = anyio.Event()
 
     @asynccontextmanager
@@ -84,22 +90,28 @@ class _Connection:
             if isinstance(server.target, str):
                 # No read timeout: how long a call may take is the tool's own `timeout`.
                 http = httpx2.AsyncClient(headers=dict(server.headers), timeout=httpx2.Timeout(30, read=None))
+                http.event_hooks = {"response": [self._note_status]}
                 opening = streamable_http_client(server.target, http_client=await stack.enter_async_context(http))
             else:
                 command, *arguments = server.target
                 program = StdioServerParameters(command=command, args=arguments, env=dict(server.env), cwd=server.cwd)
                 opening = stdio_client(program, stack.enter_context(stderr.pipe()))
             incoming, outgoing = await stack.enter_async_context(opening)
-            send, receive = map(stack.enter_context, anyio.create_memory_object_stream[Any]())
+            send, receive = anyio.create_memory_object_stream[Any]()
+            stack.enter_context(send)
+            stack.enter_context(receive)
 
             async def relay() -> None:
                 async for message in incoming:
-                    await send.send(message)  # type: ignore[attr-defined]
+                    await send.send(message)
                 self.hung_up = True
                 self.scope.cancel()
 
             (await stack.enter_async_context(task_group())).start_soon(relay)
             yield receive, outgoing
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        self.status = response.status_code
 
     def tool(self, client: Client, listed: types.Tool) -> Tool:
         schema = {"type": "object", "properties": {}, **listed.input_schema}
@@ -123,8 +135,9 @@ class _Connection:
         try:
             return await client.call_tool(name, arguments, progress_callback=on_progress)
         except MCPError as error:
-            # INVALID_REQUEST is what a restarted HTTP server says to the session of its predecessor.
-            if not isinstance(error, ConnectionClosedError) and error.code != types.INVALID_REQUEST:
+            # A restarted HTTP server does not know the session of its predecessor.
+            forgotten = self.status == 404 and error.code == types.INVALID_REQUEST
+            if not isinstance(error, ConnectionClosedError) and not forgotten:
                 raise ToolError(f"{self.server.label} refused the call: {error}") from error
             self.scope.cancel()
             await self.dropped.wait()  # so that the next use connects afresh

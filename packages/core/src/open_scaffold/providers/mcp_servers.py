@@ -141,4 +141,7 @@ def _texts(name: str, given: Mapping[str, str] | None) -> PMap[str, str]:
     for key, value in (given or {}).items():
         if not isinstance(key, str) or not isinstance(value, str):
             raise DefinitionError(f"{_WHERE}: {name}[{key!r}] must be text, not {type(value).__name__}.")
+        if name == "headers" and not (value.isascii() and value.isprintable() and value == value.strip()):
+            # The HTTP client's own refusal would quote the value, which may be a secret, into the log.
+            raise DefinitionError(f"{_WHERE}: headers[{key!r}] must be printable ASCII with no space at either end.")
     return pmap(given or {})

@@ -9,13 +9,17 @@ def _backoff(duration: Duration) -> float:
     return seconds("Retry", "backoff", duration)
 
 
+def _max_backoff(duration: Duration) -> float:
+    return seconds("Retry", "max_backoff", duration)
+
+
 @attrs.frozen(kw_only=True)
 class Retry:
     """`attempts` counts the first. The wait starts at `backoff` and doubles, up to `max_backoff`, with jitter."""
 
     attempts: int = 3
     backoff: float = attrs.field(default=1.0, converter=_backoff)
-    max_backoff: float = attrs.field(default=300.0, converter=_backoff)
+    max_backoff: float = attrs.field(default=300.0, converter=_max_backoff)
 
     def __attrs_post_init__(self) -> None:
         check_count("Retry", "attempts", self.attempts)

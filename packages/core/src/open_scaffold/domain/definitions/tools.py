@@ -8,7 +8,7 @@ import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, overload, runtime_checkable
 
@@ -62,7 +62,11 @@ class Tool:
 class Toolset(Protocol):
     """Tools that need a connection, such as an MCP server's. A runtime shares one connection among equal toolsets."""
 
-    def connect(self) -> AbstractAsyncContextManager[Sequence[Tool]]: ...
+    def connect(self) -> AbstractAsyncContextManager[Sequence[Tool]]:
+        """When the connection is lost it cancels the block, and raises why."""
+
+    def offer(self, tools: Sequence[Tool]) -> Sequence[Tool]:
+        """Those of the connection's tools that the model gets, with their settings."""
 
 
 ToolLike = Tool | Toolset | Callable[..., Any]
@@ -101,14 +105,20 @@ def tool(
 
     def build(fn: Callable[..., Any]) -> Tool:
         check_callback("tool()", "fn", fn, may_be_async=True)
-        called = name or getattr(fn, "__name__", "")
+        fn = fn.run if isinstance(fn, Tool) else fn
+        called = name or getattr(getattr(fn, "func", fn), "__name__", "")
         where = f"Tool {called!r}"
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", called):
+        if not isinstance(called, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", called):
             raise DefinitionError(f"{where}: models take only letters, digits, _ and - in a name. Pass name=.")
         check_instance(where, "retry", retry, Retry)
+        check_instance(where, "description", description, str)
+        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            raise DefinitionError(
+                f"{where} must return its result, not yield it. context().progress reports on the way."
+            )
         arguments = _arguments_type(where, called, fn)
         names = [field.name for field in dataclasses.fields(arguments)]
-        _check_approval(where, approval, names)
+        check_approval(where, approval, names)
 
         def parse(given: dict[str, Any]) -> dict[str, Any]:
             record = from_json(given, arguments, where=f"the arguments of {called}", strict=True)
@@ -124,9 +134,15 @@ def as_tools(where: str, given: Iterable[ToolLike]) -> list[Tool | Toolset]:
     """Plain functions become tools with the default settings."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise DefinitionError(f"{where}: tools must be a list, or a function of the state that gives one.")
-    tools = [each if isinstance(each, Tool | Toolset) else tool(each) for each in given]
+    tools = [each if isinstance(each, Tool | Toolset) else _default_tool(where, each) for each in given]
     by_name(where, [each for each in tools if isinstance(each, Tool)])
     return tools
+
+
+def _default_tool(where: str, fn: object) -> Tool:
+    if not callable(fn):
+        raise DefinitionError(f"{where}: tools takes functions, tool() and mcp(), not {fn!r}.")
+    return tool(fn)
 
 
 def by_name(where: str, tools: Iterable[Tool]) -> dict[str, Tool]:
@@ -146,12 +162,18 @@ def _arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
         raise DefinitionError(
             f"{where}: an annotation cannot be resolved ({error}). Define it in the module."
         ) from None
+    # What a partial has bound, such as a customer's id, is not the model's to change.
+    bound = fn.keywords if isinstance(fn, functools.partial) else {}
     for parameter in inspect.signature(fn).parameters.values():
+        if parameter.name in bound:
+            continue
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise DefinitionError(f"{where}: a model passes arguments by name, so it cannot fill '{parameter}'.")
         declared = hints.get(parameter.name, Any)
         check_storable(where, f"the annotation of {parameter.name!r}", declared)
         default = parameter.default
+        if default is None and declared is not Any:
+            declared = typing.Optional[declared]  # noqa: UP045 - `|` does not work on every annotation
         if default is parameter.empty:
             fields.append((parameter.name, declared))
         elif default.__hash__ is None:
@@ -159,6 +181,18 @@ def _arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
             fields.append((parameter.name, declared, dataclasses.field(default_factory=fresh)))
         else:
             fields.append((parameter.name, declared, default))
+    try:
+        return _record(name, tuple(fields), repr(fields))
+    except TypeError:  # something in an annotation or a default has no hash
+        return _record.__wrapped__(name, tuple(fields), "")
+
+
+@functools.lru_cache(maxsize=1024)
+def _record(name: str, fields: tuple[Any, ...], spelling: str) -> type:
+    """Codecs are kept for good, by type, so a closure that is made for each turn must not make a type each time.
+
+    `spelling` tells apart defaults that are equal, such as 1 and True.
+    """
     return dataclasses.make_dataclass(name, fields, kw_only=True)
 
 
@@ -174,7 +208,7 @@ def _spec(name: str, description: str | None, fn: Callable[..., Any], arguments:
     return ToolSpec(name, description or (doc.description or "").strip(), {**schema, "additionalProperties": False})
 
 
-def _check_approval(where: str, approval: ApprovalRule, names: Sequence[str]) -> None:
+def check_approval(where: str, approval: ApprovalRule, names: Collection[str]) -> None:
     check_setting(where, "approval", approval, bool)
     if isinstance(approval, bool):
         return

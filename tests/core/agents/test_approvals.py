@@ -1,0 +1,146 @@
+import pytest
+
+from open_scaffold import AlreadyAnswered, Approve, Deny, InvalidAnswer, execute, resume, run, tool
+from open_scaffold_testing.clock import ManualClock
+from tests.core.agents.parts import Script, call, helper, using
+from tests.support.flows import names, one_phase, payloads, scripted
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def refund(paid):
+    async def refund(order: str, amount: int = 1):
+        paid.append((order, amount))
+        return f"Paid {amount} for {order}."
+
+    return refund
+
+
+async def test_three_approvals_answered_in_reverse_each_reach_their_asker(refund, paid, tmp_path):
+    flow = using(tool(refund, approval=True))
+    model = Script([call("refund", order=order, amount=9) for order in "abc"])
+    async with scripted(model, tmp_path / "db") as runtime:
+        waiting = await run(flow, runtime=runtime, session_id="s")
+    assert (waiting.status, paid) == ("waiting", [])
+    assert [each.data for each in waiting.pending] == [
+        {"tool": "refund", "arguments": {"order": order, "amount": 9}} for order in "abc"
+    ]
+    answers = [True, Deny("Too late."), Approve(arguments={"amount": 4})]
+    for left in (2, 1, 0):
+        async with scripted(model, tmp_path / "db") as runtime:
+            await runtime.sessions.respond("s", answers[left], request_id=waiting.pending[left].id)
+            result = await resume(flow, "s", runtime=runtime)
+        assert result.pending == waiting.pending[:left]
+    assert (result.status, paid, len(model.requests)) == ("completed", [("c", 4), ("a", 9)], 2)
+    assert model.told == [
+        "Paid 9 for a.",
+        "A person denied this call, so it did not run. The reason: Too late.",
+        'Paid 4 for c.\n[A person changed the arguments to {"order":"c","amount":4}.]',
+    ]
+
+
+async def test_an_approval_waits_for_days_and_the_tool_then_runs_once(refund, paid, tmp_path):
+    flow, model, clock = using(tool(refund, approval=True)), Script(call("refund", order="a")), ManualClock()
+    async with scripted(model, tmp_path / "db", clock=clock) as runtime:
+        await run(flow, runtime=runtime, session_id="s")
+        assert (await run(flow, runtime=runtime, session_id="s")).status == "waiting"
+    clock.advance(9 * 86_400)
+    async with scripted(model, tmp_path / "db", clock=clock) as runtime:
+        await runtime.sessions.respond("s", Approve(), by="manager")
+        async with runtime.worker([flow]):
+            await runtime.sessions.wait_for("s", "workflow:completed")
+        assert (await names(runtime, "s")).count("input:requested") == 1
+        assert (await payloads(runtime, "s", "input:response"))[0].by == "manager"
+        with pytest.raises(AlreadyAnswered):
+            await runtime.sessions.respond("s", False)
+    assert paid == [("a", 1)]
+
+
+async def test_an_answer_that_does_not_fit_changes_nothing(refund):
+    async with scripted(Script([call("refund", order=order) for order in "ab"])) as runtime:
+        first, second = (await run(using(tool(refund, approval=True)), runtime=runtime, session_id="s")).pending
+        before = await runtime.sessions.get("s")
+        for answer, id, fault in [
+            (True, None, f"{first.id}, {second.id}"),
+            (True, "q0", f"{first.id}, {second.id}"),
+            ("yes", first.id, "True or False"),
+            ({"amount": 2}, first.id, r"Approve\(arguments=\)"),
+            (Approve(arguments={"amount": "two"}), first.id, "At /amount"),
+            (Approve(arguments={"amont": 2}), first.id, "amont"),
+        ]:
+            with pytest.raises(InvalidAnswer, match=fault):
+                await runtime.sessions.respond("s", answer, request_id=id)
+        assert await runtime.sessions.get("s") == before
+
+
+async def test_a_rule_decides_and_other_calls_do_not_wait(refund, paid):
+    amounts = {"small": 50, "large": 500, "rule raises": 0, "cannot run": "many"}
+    model = Script([call("refund", order=order, amount=amount) for order, amount in amounts.items()])
+    async with scripted(model) as runtime:
+        result = await run(using(tool(refund, approval=lambda amount: 100 / amount < 1)), runtime=runtime)
+    assert [each.data["arguments"]["order"] for each in result.pending] == ["large", "rule raises"]
+    assert paid == [("small", 50)]
+
+
+async def test_an_observer_or_an_execution_answers_in_place(refund, paid):
+    class Manager:
+        def input_requested(self, request):
+            return request.data["arguments"]["order"] != "b"
+
+    flow = using(tool(refund, approval=True))
+    model = Script([call("refund", order="a"), call("refund", order="b")], call("refund", order="c"))
+    async with scripted(model) as runtime:
+        assert (await run(flow, runtime=runtime, observer=Manager())).status == "completed"
+        assert paid == [("a", 1), ("c", 1)]
+        async with execute(flow, runtime=runtime) as execution:
+            async for event in execution:
+                if event.name == "input:requested":
+                    await execution.respond({"decision": "deny", "reason": "No."}, request_id=event.payload.id)
+    assert ([each.is_error for each in model.results], len(paid)) == ([True] * 3, 2)
+
+
+async def test_a_denial_frees_its_agent_while_another_agent_asks(refund):
+    agents = [helper(tool(refund, approval=True), name=name) for name in ("first", "second")]
+    flow = one_phase(run=agents)
+    async with scripted(Script(call("refund", order="a"))) as runtime:
+        await run(flow, runtime=runtime, session_id="s")
+        events = await runtime.sessions.events("s")
+        first = next(event for event in events if event.name == "input:requested")
+        fork = await runtime.sessions.fork("s", first.position + 1)
+        await runtime.sessions.respond(fork.id, False)
+        result = await resume(flow, fork.id, runtime=runtime)
+        assert (result.status, len(result.pending)) == ("waiting", 1)
+        assert len(await payloads(runtime, fork.id, "agent:completed")) == 1
+
+
+async def test_a_fork_is_answered_apart_from_its_source(refund, paid):
+    flow = using(tool(refund, approval=True))
+    async with scripted(Script(call("refund", order="a"))) as runtime:
+        await run(flow, runtime=runtime, session_id="s")
+        fork = await runtime.sessions.fork("s")
+        await runtime.sessions.respond(fork.id, Approve(arguments={"amount": 7}))
+        assert (await resume(flow, fork.id, runtime=runtime)).status == "completed"
+        assert (await resume(flow, "s", runtime=runtime)).status == "waiting"
+    assert paid == [("a", 7)]
+
+
+async def test_a_tool_that_came_to_need_approval_does_not_run_without_it(refund, paid):
+    model = Script(call("refund", order="a"))
+    async with scripted(model) as runtime:
+        await run(using(), runtime=runtime, session_id="s")
+        asked = await runtime.sessions.wait_for("s", "agent:replied")
+        fork = await runtime.sessions.fork("s", asked.position + 1)
+        await resume(using(tool(refund, approval=True)), fork.id, runtime=runtime)
+    assert (paid, model.told) == ([], ["This tool now needs a person's approval. Call it again."])
+
+
+async def test_abort_closes_an_open_approval(refund):
+    async with scripted(Script(call("refund", order="a"))) as runtime:
+        await run(using(tool(refund, approval=True)), runtime=runtime, session_id="s")
+        await runtime.sessions.abort("s", "Withdrawn.")
+        with pytest.raises(AlreadyAnswered):
+            await runtime.sessions.respond("s", True)
