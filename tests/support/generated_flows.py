@@ -13,7 +13,7 @@ import anyio
 import msgspec
 from hypothesis import strategies as st
 
-from open_scaffold import ProviderError, Retry, agent, context, human, phase, step, subflow, tool, workflow
+from open_scaffold import ProviderError, Retry, agent, context, human, phase, step, subflow, tool, verify, workflow
 from open_scaffold import events as ev
 from open_scaffold.providers import FunctionProvider, Reply, ToolCall
 from open_scaffold_testing import check_every_prefix
@@ -63,7 +63,15 @@ def random_plan(random, depth=0):
     return tuple(_random_stage(random, depth) for _ in range(random.randint(1, 1 if depth else 3)))
 
 
-plans = st.randoms(use_true_random=False).map(random_plan)
+def size(plan):
+    """About how many calls and questions a run has. Checking every prefix costs the square of that."""
+    return sum(
+        stage.rounds * (1 + (stage.items or 1) * sum(1 + len(work.tools) + size(work.child) for work in stage.works))
+        for stage in plan
+    )
+
+
+plans = st.randoms(use_true_random=False).map(random_plan).filter(lambda plan: size(plan) <= 20)
 
 
 def _random_stage(random, depth):
@@ -225,7 +233,7 @@ async def finished_units(runtime, session_id, stop=None):
 
 
 async def check_plan(plan, open_with):
-    """Every prefix ends like the whole run, and runs just the units that it lacks.
+    """Every prefix ends like the whole run, and runs just the units that it lacks. The logs verify.
 
     `open_with(providers=)` opens the runtime, on any store. Give it a ManualClock.
     """
@@ -250,3 +258,7 @@ async def check_plan(plan, open_with):
         for fork in forks:
             missing = set(ran[original]) - set(await finished_units(runtime, original, fork.forked_at))
             assert sorted(ran[fork.id]) == sorted(missing), f"at position {fork.forked_at}"
+        entries.clear()
+        for id in (original, forks[len(forks) // 2].id):
+            assert (await verify(build(plan, ledger), id, runtime=runtime)).difference is None
+        assert entries == []

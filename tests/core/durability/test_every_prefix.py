@@ -2,17 +2,18 @@ from functools import partial
 
 import anyio
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from open_scaffold import InMemoryEventStore, open_runtime
 from open_scaffold_testing import ManualClock
 from tests.support.generated_flows import EVERYTHING, check_plan, plans
 
 
-async def test_a_workflow_with_everything_resumes_from_every_prefix_on_sqlite():
-    await check_plan(EVERYTHING, partial(open_runtime, ":memory:", clock=ManualClock()))
+def test_a_workflow_with_everything_resumes_from_every_prefix_on_sqlite():
+    anyio.run(check_plan, EVERYTHING, partial(open_runtime, ":memory:", clock=ManualClock()))
 
 
 @settings(max_examples=25)
-@given(plans)
-def test_generated_workflows_resume_from_every_prefix(plan):
-    anyio.run(check_plan, plan, partial(open_runtime, store=InMemoryEventStore(), clock=ManualClock()))
+@given(plans, st.sampled_from(["asyncio", "trio"]))
+def test_generated_workflows_resume_from_every_prefix(plan, backend):
+    anyio.run(check_plan, plan, partial(open_runtime, store=InMemoryEventStore(), clock=ManualClock()), backend=backend)

@@ -7,8 +7,8 @@ from typing import Any
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.work import Agent, Step, Subflow
 from open_scaffold.domain.definitions.workflows import Workflow
-from open_scaffold.domain.errors import CannotResume, ScaffoldError, describe, suggest
-from open_scaffold.domain.state import diff, dump_state, field_names, load_state, to_json
+from open_scaffold.domain.errors import CannotResume, ScaffoldError, StateError, describe, suggest
+from open_scaffold.domain.state import diff, dump_state, field_names, load_state
 from open_scaffold.domain.usage import Budget
 from open_scaffold.engine.cursor import AgentCall, ChildCall, Cursor, StepCall, ToolRun
 
@@ -28,11 +28,14 @@ def upgraded_state(workflow: Workflow[Any], cursor: Cursor, stored: Any) -> tupl
             f"The session is at version {version} of {workflow.name!r}, but this code is version {workflow.version}. "
             "Run it with the newer code."
         )
-    data = to_json(stored)
+    data = stored
     try:
         if version < workflow.version and workflow.migrate is not None:
+            data = dump_state(stored)  # a copy, which migrate may change
             migrated = workflow.migrate(data, version)
-            data = to_json(data if migrated is None else migrated, where="what migrate gave")
+            data = dump_state(data if migrated is None else migrated)
+        elif version == workflow.version:
+            _check_keys(workflow, cursor, stored)
         state = load_state(_with_new_fields(workflow, cursor, data), workflow.state_type)
     except Exception as error:
         fix = (
@@ -67,6 +70,15 @@ def current_name(workflow: Workflow[Any], cursor: Cursor, phase: str) -> str:
     if phase not in workflow.phases or (cursor.version or 1) < workflow.version:
         return workflow.renamed.get(phase, phase)
     return phase
+
+
+def _check_keys(workflow: Workflow[Any], cursor: Cursor, stored: Any) -> None:
+    """A record refuses a field that it lacks, but a dict would run on with a renamed key's data left behind."""
+    if field_names(workflow.state_type) is None:
+        gone = [name for name in cursor.fields if name in stored and name not in workflow.initial_state]
+        new = [name for name in workflow.initial_state if name not in stored and name not in cursor.fields]
+        if gone and new:
+            raise StateError(f"its key {gone[0]!r} seems to have been renamed to {new[0]!r}.")
 
 
 def _with_new_fields(workflow: Workflow[Any], cursor: Cursor, data: Any) -> Any:

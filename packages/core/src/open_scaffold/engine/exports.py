@@ -55,6 +55,11 @@ def _checked_target(path: Path) -> Path:
         raise InvalidInput(f"There is no folder {path.parent} to export into. Create it first.")
     if path.exists() and not path.is_file():
         raise InvalidInput(f"{path} is not a file. Give the name of the file to write.")
-    if Path(f"{path}-wal").exists():
-        raise InvalidInput(f"{path} is a database, which the export would replace. Choose another name.")
+    refuse_database(path)
     return path
+
+
+def refuse_database(path: Path) -> None:
+    """Told by its write-ahead log: just opening a database that this process uses would drop SQLite's locks."""
+    if Path(f"{path.resolve()}-wal").exists():
+        raise InvalidInput(f"{path} is a database, not an export. Give another path.")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Self
 
 from open_scaffold.domain import events as ev
+from open_scaffold.domain.errors import InvalidInput
 from open_scaffold.domain.session import ENDED
 from open_scaffold.engine.tasks import Wakeup
 from open_scaffold.services.bus import EventBus
@@ -37,6 +38,7 @@ class Follower:
         self._ended = False
         self._stopping = False
         self._wakeup = Wakeup()
+        self._unsubscribe: Callable[[], None] | None = None
 
     async def __aenter__(self) -> Self:
         unwrap(await self._store.get(self._session_id))
@@ -44,7 +46,9 @@ class Follower:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._unsubscribe()
+        if self._unsubscribe is not None:
+            self._unsubscribe()
+        self._unsubscribe = None
 
     def __aiter__(self) -> Self:
         return self
@@ -59,6 +63,8 @@ class Follower:
                 raise StopAsyncIteration
             elif self._behind:
                 await self._read_store()
+            elif self._unsubscribe is None:
+                raise InvalidInput("Live events are read inside `async with sessions.follow(id) as events:`.")
             else:
                 await self._wakeup.wait()
 

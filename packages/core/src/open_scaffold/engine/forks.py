@@ -14,6 +14,7 @@ from open_scaffold.domain.errors import InvalidInput, SessionNotFound, StateErro
 from open_scaffold.domain.session import SessionInfo
 from open_scaffold.domain.state import apply_patches, diff
 from open_scaffold.domain.values import plain
+from open_scaffold.engine.cursor import ChildCall
 from open_scaffold.engine.history import CURSOR, STATE, checked_position
 from open_scaffold.engine.opening import new_journal
 from open_scaffold.services.results import unwrap
@@ -56,8 +57,7 @@ async def _forks(
     descendants: list[NewSession] = []
     for call in cursor.children:
         own = []
-        with suppress(SessionNotFound):
-            child = unwrap(await runtime.store.get(call.session_id))
+        if child := await _child_of(runtime, source, position, call):
             at = child.length if whole else call.position
             own = await _forks(runtime, child, at, (), whole=whole, parent=journal.info.id)
         # A child that had done nothing yet simply starts afresh, under an id of its own.
@@ -67,6 +67,23 @@ async def _forks(
     if patches:
         journal.emit(ev.StateUpdated(patches=await _checked(runtime, source, position, patches), source="fork"))
     return [journal.as_new_session("paused", shares=source.id), *descendants]
+
+
+async def _child_of(runtime: Runtime, source: SessionInfo, position: int, call: ChildCall) -> SessionInfo | None:
+    """Where `source` is a fork that has outlived the child in its shared events, its own fork of that will do."""
+    ids = [call.session_id]
+    if source.forked_at is not None and position <= source.forked_at:
+        (forked,) = unwrap(await runtime.store.read(source.id, source.forked_at, source.forked_at + 1))
+        ids += filter(None, [forked.payload.children.get(call.id)])
+    for id in ids:
+        with suppress(SessionNotFound):
+            return unwrap(await runtime.store.get(id))
+    if call.position:
+        raise InvalidInput(
+            f"At position {position}, session {source.id} is partway through child {call.name!r}, whose log was "
+            "deleted. Fork it from before that child began, or after it ended."
+        )
+    return None
 
 
 async def _checked(

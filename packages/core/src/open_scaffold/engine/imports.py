@@ -18,8 +18,9 @@ from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.state import apply_in_place, apply_patches
 from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.export_format import Entry, Line, read_line
-from open_scaffold.engine.exports import OnProgress
+from open_scaffold.engine.exports import OnProgress, refuse_database
 from open_scaffold.engine.fold import fold
+from open_scaffold.engine.history import CURSOR, STATE, History, next_due
 from open_scaffold.engine.journal import summarise
 from open_scaffold.engine.opening import check_session_id
 from open_scaffold.services.results import unwrap
@@ -46,12 +47,15 @@ async def import_(runtime: Runtime, path: Path, on_progress: OnProgress | None) 
                 on_progress(done, len(lines))
     sessions = reading.finish()
     unwrap(await runtime.store.create(sessions))
+    for log in reading.logs.values():
+        await log.save_snapshots(runtime.history)
     runtime.bus.publish(sessions[0].info.id, ())
     return sessions[0].info
 
 
 def _numbered_lines(path: Path) -> list[tuple[int, bytes]]:
     try:
+        refuse_database(path)
         if path.stat().st_size > MAX_EXPORT_BYTES:
             raise FormatError(f"{path} is larger than {MAX_EXPORT_BYTES >> 30} GiB. Move the database with a backup.")
         data = path.read_bytes()
@@ -66,7 +70,7 @@ def _numbered_lines(path: Path) -> list[tuple[int, bytes]]:
 class _Reading:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._logs: dict[str, _Log] = {}
+        self.logs: dict[str, _Log] = {}
         self._promised: dict[str, Entry] | None = None
         """None for a file that another tool wrote."""
         self._last_line = 1
@@ -82,15 +86,15 @@ class _Reading:
     def add(self, line: Line, number: int) -> None:
         event = line.event
         if line.manifest is not None:
-            if self._logs:
+            if self.logs:
                 raise FormatError("A second export begins here. Import each from a file of its own.")
             self._promised = {entry.id: entry for entry in line.manifest.sessions}
         edited = line.edited and self._promised is not None
         if edited and not _holds_state(event):
             raise FormatError(_EDITED)
-        if event.session_id not in self._logs:
-            self._logs[event.session_id] = _Log(check_session_id(event.session_id), number)
-        self._logs[event.session_id].add(event, number, edited=edited)
+        if event.session_id not in self.logs:
+            self.logs[event.session_id] = _Log(check_session_id(event.session_id), number)
+        self.logs[event.session_id].add(event, number, edited=edited)
         if self._promised is not None:
             entry = self._promised.get(event.session_id)
             if entry is None or event.position >= entry.events:
@@ -100,20 +104,20 @@ class _Reading:
     def finish(self) -> list[NewSession]:
         promised = self._promised or {}
         with self.at(self._last_line):
-            if not self._logs:
+            if not self.logs:
                 raise FormatError("The file holds no events.")
             for entry in promised.values():
-                if (found := len(self._logs[entry.id].events) if entry.id in self._logs else 0) < entry.events:
+                if (found := len(self.logs[entry.id].events) if entry.id in self.logs else 0) < entry.events:
                     raise FormatError(f"The file is cut off: session {entry.id} has {found} of {entry.events} events.")
         sessions: dict[str, NewSession] = {}
-        for log in self._logs.values():
+        for log in self.logs.values():
             if log.edited_start is not None:
                 with self.at(log.edited_start):
                     raise FormatError(_EDITED)
             with self.at(log.first_line):
                 if sessions and log.cursor.parent not in sessions:
                     raise FormatError(f"Session {log.id} begins here, but is no child of a session before it.")
-                if not sessions and log.cursor.parent in self._logs:
+                if not sessions and log.cursor.parent in self.logs:
                     raise FormatError(f"Session {log.id} comes before its parent.")
             with self.at(log.last_line):
                 sessions[log.id] = log.as_new_session(promised[log.id].status if promised else "interrupted")
@@ -127,7 +131,7 @@ class _Log:
         self.id = id
         self.first_line = self.last_line = first_line
         self.events: list[ev.Event] = []
-        self.cursor = Cursor()
+        self.cursor = self._before_last = Cursor()
         self.edited_start: int | None = None
         """The line of a changed first state. It is excused if the log turns out to be rewritten to whole states."""
         self._state: Any = None
@@ -151,11 +155,23 @@ class _Log:
                 self.edited_start = line if edited and self._state is None and payload.source == "start" else None
             self._update(payload)
         try:
-            self.cursor = fold(cursor, event)
+            self._fold(event)
         except (LookupError, TypeError, ValueError, AssertionError):
             raise FormatError(f"This {event.name} does not follow from the events before it.") from None
-        self.events.append(event)
         self.last_line = line
+
+    def _fold(self, event: ev.Event) -> None:
+        """A rewritten update may have lost its source. A fork's or a migration's is told by the event beside it."""
+        if self.events and self.cursor.state_version is not None:
+            last, payload = self.events[-1], event.payload
+            if isinstance(last.payload, ev.WorkflowForked) and _holds_state(event):
+                event = replace(event, payload=replace(payload, source="fork"))
+            elif isinstance(payload, ev.WorkflowConfigured) and payload.version > self.cursor.state_version:
+                if _holds_state(last):
+                    last = replace(last, payload=replace(last.payload, source="deploy", version=payload.version))
+                    self.events[-1], self.cursor = last, fold(self._before_last, last)
+        self._before_last, self.cursor = self.cursor, fold(self.cursor, event)
+        self.events.append(event)
 
     def _update(self, update: ev.StateUpdated) -> None:
         if update.state is not UNSET:
@@ -166,6 +182,12 @@ class _Log:
             self._state = apply_in_place(self._state, update.patches)
         if not isinstance(self._state, dict):
             raise FormatError("The state must be an object.")
+
+    async def save_snapshots(self, history: History) -> None:
+        """Or every read of a long log would fold it from its start."""
+        if self.cursor.length >= next_due():
+            await history.save(CURSOR, self.id, self.cursor, lambda: self.cursor)
+            await history.save(STATE, self.id, self.cursor, lambda: self._state)
 
     def as_new_session(self, exported_as: Status) -> NewSession:
         apply_patches(self._state, [])  # patches may have nested it too deeply

@@ -20,7 +20,7 @@ from open_scaffold.domain.errors import (
     SessionNotFound,
 )
 from open_scaffold.domain.questions import InputRequest
-from open_scaffold.domain.session import Letter, SessionInfo
+from open_scaffold.domain.session import FINAL, Letter, SessionInfo
 from open_scaffold.domain.text import storable
 from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.journal import Journal
@@ -92,8 +92,17 @@ async def abort_children(runtime: Runtime, cursor: Cursor) -> None:
             await deliver(runtime, child.session_id, letter("abort", cursor.reason))
 
 
+async def signal(runtime: Runtime, info: SessionInfo, value: Any) -> None:
+    await deliver(runtime, info.id, letter("signal", value))
+    now = unwrap(await runtime.store.get(info.id))
+    if now.status in FINAL:  # the letter may have come during its last commit
+        since = unwrap(await runtime.store.read(info.id, info.length))
+        if ev.SignalReceived(value) not in (event.payload for event in since):
+            raise SessionFinished(f"Session {info.id} was {now.status} before the signal came.", session_id=info.id)
+
+
 async def respond(runtime: Runtime, info: SessionInfo, answer: Any, request_id: str | None, by: str | None) -> None:
-    request = await _open_question(runtime, info, request_id)
+    request = await open_question(runtime, info, request_id)
     if request.deadline is not None and request.deadline <= runtime.clock.now():
         raise AlreadyAnswered(f"Question {request.id} timed out at {request.deadline}, so its default stands.")
     sent = answer_letter(request.id, fit_answer(request, answer), None if by is None else storable(str(by)))
@@ -103,7 +112,7 @@ async def respond(runtime: Runtime, info: SessionInfo, answer: Any, request_id: 
     raise AlreadyAnswered(f"Question {request.id} has just been answered by someone else.")
 
 
-async def _open_question(runtime: Runtime, info: SessionInfo, request_id: str | None) -> InputRequest:
+async def open_question(runtime: Runtime, info: SessionInfo, request_id: str | None) -> InputRequest:
     matching = [request for request in info.pending if request_id in (None, request.id)]
     if len(matching) == 1:
         return matching[0]

@@ -13,8 +13,10 @@ import attrs
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.updates import Append, Assign
+from open_scaffold.domain.definitions.work import Subflow
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import (
+    CannotResume,
     InvalidInput,
     ScaffoldError,
     SessionBusy,
@@ -23,13 +25,13 @@ from open_scaffold.domain.errors import (
     StateError,
     suggest,
 )
-from open_scaffold.domain.session import FINAL, SessionInfo
+from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.state import dump_state, known_types, load_state, produce, to_json
 from open_scaffold.domain.usage import Budget
 from open_scaffold.domain.values import load_value, plain, store_value
 from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.deploys import configuration, continuation, upgraded_state
-from open_scaffold.engine.history import CURSOR, STATE
+from open_scaffold.engine.history import CURSOR, STATE, next_due
 from open_scaffold.engine.journal import Journal
 from open_scaffold.engine.scene import Move, Scene
 from open_scaffold.engine.session import Driver, Session
@@ -102,10 +104,12 @@ async def _open_stored(runtime: Runtime, order: Order, info: SessionInfo) -> tup
     workflow = order.workflow
     (first,) = unwrap(await runtime.store.read(info.id, 0, 1))
     _check_same(order, info, first.payload)
+    if info.parent and order.driver.parent is None and (await runtime.store.get(info.parent)).value_or(None):
+        raise InvalidInput(f"Session {info.id} is a child of {info.parent}. Resume that one.")
     if info.status in FINAL:
         journal = Journal(runtime, info, (await runtime.history.load(CURSOR, info))[0])
     else:
-        journal = await _acquire(runtime, info)
+        journal = await _acquire(runtime, info, patient=order.driver.revives)
     try:
         session = Session(workflow, journal, order.driver)
         cursor = journal.cursor
@@ -116,14 +120,44 @@ async def _open_stored(runtime: Runtime, order: Order, info: SessionInfo) -> tup
         if cursor.stopped in FINAL:
             return session, []
         config = continuation(workflow, cursor, order.budget)
+        if cursor.children and order.driver.parent is None:
+            await check_children(runtime, workflow, info, thorough=False)
+        if update is not None:  # the state is ahead of the log until this is played, so no snapshot may take it yet
+            journal.state_due = next_due(cursor.length)
         return session, [Move(payload) for payload in (update, config) if payload is not None]
     except BaseException:
         await journal.release()
         raise
 
 
-async def _acquire(runtime: Runtime, info: SessionInfo) -> Journal:
-    give_up = time.monotonic() + _BRIEF_HOLD
+async def check_resumable(runtime: Runtime, workflow: Workflow[Any], info: SessionInfo) -> None:
+    """Raise `CannotResume` where a resume would, for the session itself. It changes nothing."""
+    cursor, _ = await runtime.history.load(CURSOR, info)
+    if cursor.state_version is not None:
+        upgraded_state(workflow, cursor, (await runtime.history.load(STATE, info))[0])
+        if cursor.stopped not in FINAL:
+            continuation(workflow, cursor, None)
+
+
+async def check_children(runtime: Runtime, workflow: Workflow[Any], info: SessionInfo, *, thorough: bool) -> None:
+    """Refuse for a child before its parent logs anything. Unless `thorough`, only the summaries must look right."""
+    subflows = [work.workflow for work in workflow.works if isinstance(work, Subflow)]
+    unfinished: list[Status] = ["queued", "waiting", "paused", "interrupted"]
+    for child in await runtime.sessions.list(parent=info.id, status=unfinished) if subflows else []:
+        named = {id(each): each for each in subflows if each.name == child.workflow}
+        if len(named) == 1:  # of several with one name, only running it shows which is meant
+            (code,) = named.values()
+            try:
+                if thorough or child.version != code.version or child.phase not in code.phases:
+                    await check_resumable(runtime, code, child)
+                await check_children(runtime, code, child, thorough=thorough)
+            except CannotResume as error:
+                raise CannotResume(f"In child {code.name!r} ({child.id}): {error.message}") from error
+
+
+async def _acquire(runtime: Runtime, info: SessionInfo, *, patient: bool) -> Journal:
+    """A worker is not patient: it hears when the session is free again."""
+    give_up = time.monotonic() + _BRIEF_HOLD * patient
     while True:
         try:
             return await Journal.acquire(runtime, info.id)
@@ -201,8 +235,6 @@ def _check_same(order: Order, info: SessionInfo, started: ev.WorkflowStarted) ->
     fix = "Choose another session_id."
     if info.workflow != order.workflow.name:
         raise SessionExists(f"Session {info.id} runs workflow {info.workflow!r}, not {order.workflow.name!r}. {fix}")
-    if info.parent is not None and order.driver.parent is None and order.driver.revives:
-        raise InvalidInput(f"Session {info.id} is a child of {info.parent}. Resume that one.")
     if order.resume_state is not None or order.resume_phase is not None:
         raise SessionExists(f"resume_state and resume_phase start a new session, but {info.id} exists. {fix}")
     if order.input is None or order.driver.parent is not None:

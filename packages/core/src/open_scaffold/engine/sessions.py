@@ -154,9 +154,9 @@ class Sessions:
     async def respond(self, id: str, answer: Any, request_id: str | None = None, by: str | None = None) -> None:
         """Answer an open question. `request_id` is needed when several are open; `by` is logged."""
         info = await self.get(id)
-        if info.parent is not None and request_id is None and len(info.pending) == 1:
-            request_id = info.pending[0].id
         try:
+            if info.parent is not None:  # or the answer could reach a question of its parent or a sibling
+                request_id = (await inbox.open_question(self._runtime, info, request_id)).id
             await inbox.respond(self._runtime, await self._top(info), answer, request_id, by)
         except ScaffoldError as error:
             error.session_id = id
@@ -164,7 +164,7 @@ class Sessions:
 
     async def signal(self, id: str, value: Any) -> None:
         """Send a value to the workflow's `on_signal`, which gets it between rounds."""
-        await inbox.deliver(self._runtime, (await self.get(id)).id, inbox.letter("signal", plain(value, "the signal")))
+        await inbox.signal(self._runtime, await self.get(id), plain(value, "the signal"))
 
     async def pause(self, id: str) -> None:
         """Start no more work; what is in flight finishes first."""
@@ -233,8 +233,10 @@ class Sessions:
 
     async def _control(self, id: str, kind: typing.Literal["pause", "resume", "abort"], value: Any = None) -> None:
         top = await self._top(await self.get(id))
-        with suppress(SessionFinished):
-            await inbox.deliver(self._runtime, top.id, inbox.letter(kind, value))
+        # An abort that a crash cut short may have left children behind, and a second one finishes it.
+        for each in await self._family(top) if (kind, top.status) == ("abort", "aborted") else [top]:
+            with suppress(SessionFinished):
+                await inbox.deliver(self._runtime, each.id, inbox.letter(kind, value))
 
     async def _top(self, info: SessionInfo) -> SessionInfo:
         with suppress(SessionNotFound):  # a child may have been imported without its parent

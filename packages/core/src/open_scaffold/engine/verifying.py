@@ -17,11 +17,11 @@ from open_scaffold.domain.session import FINAL, SessionInfo
 from open_scaffold.domain.state import apply_patches, dump_state
 from open_scaffold.engine.cursor import Cursor, slot_of
 from open_scaffold.engine.decide import decide
-from open_scaffold.engine.deploys import continuation, current_name, upgraded_state
+from open_scaffold.engine.deploys import current_name, upgraded_state
 from open_scaffold.engine.differences import gist, json_lines, prompt_lines, unified
 from open_scaffold.engine.fold import fold
-from open_scaffold.engine.history import CURSOR, STATE, next_state
-from open_scaffold.engine.opening import first_state
+from open_scaffold.engine.history import next_state
+from open_scaffold.engine.opening import check_children, check_resumable, first_state
 from open_scaffold.engine.scene import Move, Scene
 from open_scaffold.engine.starts import decode_prompt, start
 
@@ -73,21 +73,12 @@ async def verify_session(runtime: Runtime, workflow: Workflow[Any], session_id: 
 
 async def _refusal(runtime: Runtime, workflow: Workflow[Any], info: SessionInfo) -> str | None:
     """What a resume would be refused with."""
-    cursor, _ = await runtime.history.load(CURSOR, info)
-    if cursor.state_version is None:
-        return None
     try:
-        upgraded_state(workflow, cursor, (await runtime.history.load(STATE, info))[0])
-        if cursor.stopped in FINAL:
-            return None
-        continuation(workflow, cursor, None)
+        await check_resumable(runtime, workflow, info)
+        if info.status not in FINAL:
+            await check_children(runtime, workflow, info, thorough=True)
     except CannotResume as error:
         return error.message
-    for call in cursor.children:
-        if (child := _child_workflow(workflow, cursor, call.id)) is not None:
-            with suppress(SessionNotFound):
-                if refusal := await _refusal(runtime, child, await runtime.sessions.get(call.session_id)):
-                    return f"In child {child.name!r} ({call.session_id}): {refusal}"
     return None
 
 

@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup
 from open_scaffold.domain.definitions.checks import check_count
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import DefinitionError, ScaffoldError, SessionBusy, SessionNotFound
-from open_scaffold.domain.events import Event
+from open_scaffold.domain.events import Event, WorkflowFailed
 from open_scaffold.domain.session import SessionInfo
 from open_scaffold.engine.effect import execute_workflow, perform
 from open_scaffold.engine.session import Driver
@@ -44,13 +44,13 @@ class Worker:
         """Until when to leave alone each session that this worker could not run."""
         self._draining = False
         self._wakeup = Wakeup()
-        self._idle = Wakeup()
+        self._drained = anyio.Event()
 
     async def drain(self) -> None:
         """Take no more sessions, let the work in flight finish, and leave the rest queued."""
         self._draining = True
-        while self._active:
-            await self._idle.wait()
+        if self._active:
+            await self._drained.wait()
 
     async def _claim_forever(self, tasks: TaskGroup) -> None:
         while not self._draining:
@@ -81,20 +81,30 @@ class Worker:
         return ready.next_wake_at
 
     async def _advance(self, info: SessionInfo) -> None:
-        driver = Driver(must_exist=True, revives=False, waits_for_timers=False, draining=lambda: self._draining)
+        failed = False
+
+        def committed(events: list[Event]) -> None:
+            nonlocal failed
+            failed = failed or any(isinstance(event.payload, WorkflowFailed) for event in events)
+
+        driver = Driver(
+            must_exist=True, revives=False, waits_for_timers=False, draining=lambda: self._draining, committed=committed
+        )
         effect = execute_workflow(self._workflows[info.workflow], session_id=info.id, driver=driver)
         try:
             unwrap(await perform(effect, self._runtime))
         except (SessionBusy, SessionNotFound):
             pass  # another worker was quicker, or it was deleted
         except ScaffoldError as error:
-            logger.warning("Session %s of %r stopped: %s", info.id, info.workflow, error)
-            if (await self._runtime.store.get(info.id)).map(lambda now: now.status != "failed").value_or(True):
+            # A failed session is not ready until someone resumes it, and then it must run at once.
+            if not failed and error.message != (info.error or {}).get("message"):
+                logger.warning("Session %s of %r cannot be run for now: %s", info.id, info.workflow, error)
                 self._shunned[info.id] = anyio.current_time() + (_AFTER_FAULT if error.retryable else _AFTER_REFUSAL)
         finally:
             self._active.discard(info.id)
             self._wakeup.set()
-            self._idle.set()
+            if self._draining and not self._active:
+                self._drained.set()
 
     async def _wake_at(self, when: datetime) -> None:
         await self._runtime.clock.sleep_until(when)

@@ -1,0 +1,254 @@
+"""`kill -9` real processes while they run generated workflows, and check the database after every kill.
+
+    python -m tests.core.durability.kills 1000 [--seed N]    at random moments and at named points
+    python -m tests.core.durability.kills --every-write      one workflow, killed at each of its writes in turn
+
+Each victim is forked from this process, which has imported everything, so a kill costs little.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import random
+import signal
+import tempfile
+import threading
+import time
+import traceback
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from open_scaffold import ScaffoldError, SessionNotFound, compute_state_at, open_runtime, run
+from open_scaffold.care import check_database
+from open_scaffold.engine.cursor import Cursor
+from open_scaffold.engine.fold import fold
+from open_scaffold.engine.journal import summarise
+from open_scaffold_testing import ScriptedAnswers
+from tests.support import generated_flows as flows
+
+SESSION = "victim"
+POINTS = (
+    "before commit",
+    "after commit",
+    "before publish",
+    "after publish",
+    "inside work",
+    "after an answer is posted",
+    "before release",
+)
+RANDOM = "random moment"
+
+
+async def run_to_end(runtime, plan, ledger):
+    workflow, answers = flows.build(plan, ledger), ScriptedAnswers(flows.answer)
+    try:
+        while (await run(workflow, runtime=runtime, session_id=SESSION, observer=answers)).status == "waiting":
+            await anyio.sleep(flows.MOMENT)
+    except ScaffoldError:
+        if (await runtime.sessions.get(SESSION)).status != "failed":
+            raise
+
+
+class Victim:
+    """Lives in the forked process. The `nth` time that it passes `point`, it calls `strike`."""
+
+    def __init__(self, folder, point, nth, strike):
+        self.database = folder / "kills.db"
+        self.ledger = os.open(folder / "ledger", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+        self.point, self.left, self.strike = point, nth, strike
+
+    def passes(self, point):
+        if point == self.point:
+            self.left -= 1
+            if self.left == 0:
+                self.strike()
+
+    def write(self, *entry):
+        os.write(self.ledger, json.dumps(entry).encode() + b"\n")
+
+    def ran(self, unit, key):
+        self.write("ran", unit, key)
+        self.passes("inside work")
+
+    def saw(self, session_id, events):
+        for event in events:
+            self.write("saw", session_id, [event.position, event.id])
+
+    def around(self, write, before, after):
+        async def wrapped(*arguments):
+            self.passes(before)
+            result = await write(*arguments)
+            self.passes(after)
+            return result
+
+        return wrapped
+
+    async def live(self, plan):
+        self.passes("before opening")
+        async with open_runtime(self.database, providers=flows.providers(self.ran)) as runtime:
+            store, publish = runtime.store, runtime.bus.publish
+
+            def publishing(session_id, events):
+                self.passes(events and "before publish")
+                publish(session_id, events)
+                self.passes(events and "after publish")
+
+            store.begin = self.around(store.begin, "before commit", "after commit")
+            store.append = self.around(store.append, "before commit", "after commit")
+            store.post = self.around(store.post, None, "after an answer is posted")
+            store.release = self.around(store.release, "before release", None)
+            runtime.bus.publish = publishing
+            runtime.bus.subscribe(None, self.saw)
+            await run_to_end(runtime, plan, self.ran)
+
+
+def live_once(folder, plan, point, nth, delay=None):
+    """Whether it was killed. With a `delay`, the kill comes from outside, that long after the point."""
+    for thread in threading.enumerate():  # a fork keeps locks, but not the threads that hold them
+        if thread is not threading.current_thread():
+            thread.join()
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            signal.alarm(120)
+
+            def strike():
+                os.kill(os.getpid(), signal.SIGKILL) if delay is None else os.write(writing, b"!")
+
+            anyio.run(Victim(folder, point, nth, strike).live, plan)
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+    os.close(writing)
+    if os.read(reading, 1):
+        time.sleep(delay)
+        os.kill(pid, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    os.close(reading)
+    assert status in (0, -signal.SIGKILL), f"the process ended with {status}"
+    return status != 0
+
+
+class Trial:
+    """One session, from its first life to its end."""
+
+    def __init__(self, folder, plan, expected, tally):
+        self.folder, self.plan, self.expected, self.tally = Path(tempfile.mkdtemp(dir=folder)), plan, expected, tally
+        self.finished, self.begun, self.keys = set(), set(), {}
+        self.ended = False
+
+    def live(self, label, point, nth, delay=None):
+        killed = live_once(self.folder, self.plan, point, nth, delay)
+        self.tally[f"kills: {label}"] += killed
+        anyio.run(self.inspect)
+        assert killed or self.ended
+        return killed
+
+    async def inspect(self):
+        entries = [json.loads(line) for line in (self.folder / "ledger").read_text().splitlines()]
+        for unit, key in (entry[1:] for entry in entries if entry[0] == "ran"):
+            assert unit not in self.finished, f"{unit} was finished, and ran again"
+            assert self.keys.setdefault(unit.partition(" attempt")[0], key) == key, f"{unit} got another key"
+            self.tally["units in flight that ran again"] += unit in self.begun
+            self.begun.add(unit)
+        keys = [key for key in self.keys.values() if key]
+        assert len(keys) == len(set(keys)), "two calls share a key"
+        async with open_runtime(self.folder / "kills.db") as runtime:
+            logs = {info.id: await checked_log(runtime, info) for info in await runtime.sessions.list()}
+            for session_id, (position, event_id) in (entry[1:] for entry in entries if entry[0] == "saw"):
+                assert logs[session_id][position].id == event_id, "a subscriber saw an event that is not stored"
+                self.tally["events seen and found again"] += 1
+            with suppress(SessionNotFound):
+                await self.inspect_session(runtime)
+        assert await check_database(self.folder / "kills.db") == []
+
+    async def inspect_session(self, runtime):
+        status, state, units = found = await ending(runtime)
+        assert len(units) == len(set(units)), "a unit has two results"
+        assert self.finished <= set(units) <= self.begun
+        self.finished = set(units)
+        self.ended = status in ("completed", "failed")
+        if self.ended:
+            assert found == self.expected, f"it ended as {status} with {state}"
+            self.tally["sessions that ended like an unbroken run"] += 1
+
+
+async def checked_log(runtime, info):
+    """The summary of a session is never out of step with its events, and a dead writer holds nothing."""
+    events, cursor = await runtime.sessions.events(info.id), Cursor()
+    for event in events:
+        cursor = fold(cursor, event)
+    assert info.status != "running"
+    assert info == summarise(info, cursor, "queued" if info.status == "queued" else "interrupted", events)
+    assert await runtime.sessions.state(info.id) == compute_state_at(events)
+    return events
+
+
+async def ending(runtime):
+    status, state = (await runtime.sessions.get(SESSION)).status, await runtime.sessions.state(SESSION)
+    return status, state, sorted(await flows.finished_units(runtime, SESSION))
+
+
+async def unbroken(plan):
+    async with open_runtime(":memory:", providers=flows.providers(lambda *entry: None)) as runtime:
+        await run_to_end(runtime, plan, lambda *entry: None)
+        return await ending(runtime)
+
+
+def at_random(folder, count, seed, tally):
+    for number in itertools.count():
+        dice = random.Random(f"{seed}:{number}")
+        plan = flows.random_plan(dice) if number % 5 else flows.EVERYTHING
+        trial = Trial(folder, plan, anyio.run(unbroken, plan), tally)
+        while not trial.ended:
+            kills = sum(times for label, times in tally.items() if label.startswith("kills"))
+            if kills >= count:
+                trial.live("none", None, 0)
+                return
+            try:
+                if kills % 2:
+                    point = POINTS[kills // 2 % len(POINTS)]
+                    trial.live(point, point, dice.randint(1, 8 if "commit" in point or "publish" in point else 2))
+                elif nth := dice.randint(0, 8):
+                    trial.live(RANDOM, "before commit", nth, dice.uniform(0, 0.003))
+                else:
+                    trial.live(RANDOM, "before opening", 1, dice.uniform(0, 0.03))
+            except AssertionError as error:
+                error.add_note(f"Workflow {number} of seed {seed}: {plan}")
+                raise
+
+
+def at_every_write(folder, tally):
+    expected = anyio.run(unbroken, flows.EVERYTHING)
+    for nth in itertools.count(1):
+        trial = Trial(folder, flows.EVERYTHING, expected, tally)
+        if not trial.live("after commit", "after commit", nth):
+            return
+        if not trial.ended:
+            trial.live("none", None, 0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("count", type=int, nargs="?", default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--every-write", action="store_true")
+    options, tally = parser.parse_args(), Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.every_write:
+            at_every_write(folder, tally)
+        else:
+            at_random(folder, options.count, options.seed, tally)
+    print("| what | count |\n| --- | --- |")
+    for label, times in sorted((+tally).items()):
+        print(f"| {label} | {times} |")
+
+
+if __name__ == "__main__":
+    main()
