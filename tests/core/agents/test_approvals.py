@@ -1,6 +1,6 @@
 import pytest
 
-from open_scaffold import AlreadyAnswered, Approve, Deny, InvalidAnswer, execute, resume, run, tool
+from open_scaffold import AlreadyAnswered, Approve, Deny, Image, InvalidAnswer, execute, resume, run, tool
 from open_scaffold_testing.clock import ManualClock
 from tests.core.agents.parts import Script, call, helper, using
 from tests.support.flows import names, one_phase, payloads, scripted
@@ -144,3 +144,18 @@ async def test_abort_closes_an_open_approval(refund):
         await runtime.sessions.abort("s", "Withdrawn.")
         with pytest.raises(AlreadyAnswered):
             await runtime.sessions.respond("s", True)
+
+
+async def test_a_turn_long_enough_for_a_snapshot_is_taken_up_whole_by_a_new_runtime(refund, paid, tmp_path):
+    async def draw():
+        return Image.from_bytes(b"picture")
+
+    flow = using(draw, tool(refund, approval=True))
+    model = Script([call("refund", order="a"), call("refund", order="b"), *[call("draw")] * 1_100])
+    async with scripted(model, tmp_path / "db") as runtime:
+        first, second = (await run(flow, runtime=runtime, session_id="s")).pending
+        await runtime.sessions.respond("s", Approve(arguments={"amount": 2}), request_id=first.id)
+    async with scripted(model, tmp_path / "db") as runtime:
+        await runtime.sessions.respond("s", Deny("No."), request_id=second.id)
+        await resume(flow, "s", runtime=runtime)
+    assert (paid, model.told[2:]) == ([("a", 2)], [[await draw()]] * 1_100)

@@ -129,7 +129,8 @@ async def test_a_live_tool_round_trip(local_url, protocol):
         cities.append(city)
         return "17 degrees"
 
-    settings = {"prompt": "What is the weather in Paris?", "options": {"temperature": 0, "max_tokens": 60}}
+    settings = {"prompt": "Use get_weather to find the weather in Paris."}
+    settings["options"] = {"temperature": 0, "max_tokens": 60}
     async with runtime_on(local_url) as runtime:
         result = await run(using(get_weather, model=f"{protocol}:{ALIAS}", max_turns=2, **settings), runtime=runtime)
     assert (cities, "17" in result.state["out"][0], result.usage.tokens > 0) == (["Paris"], True, True)
