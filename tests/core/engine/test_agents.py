@@ -1,6 +1,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import anyio
 import pytest
 
 from open_scaffold import (
@@ -121,3 +122,13 @@ async def test_one_prompt_sent_three_times_plays_back_its_three_replies_also_acr
         assert (await resume(asking(rounds=3), fork.id, runtime=runtime)).state == played.state == recorded.state
         with pytest.raises(RecordingNotFound):
             await run(asking("something else"), runtime=runtime)
+
+
+async def test_a_timeout_may_be_a_function_of_the_state():
+    async def silent(request):
+        await anyio.sleep_forever()
+
+    async with scripted(silent) as runtime:
+        with pytest.raises(AgentError) as failure:
+            await run(asking(timeout=lambda state: 0.01), runtime=runtime)
+    assert failure.value.code == "TIMEOUT"

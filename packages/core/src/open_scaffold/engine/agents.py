@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from open_scaffold.domain import events as ev
+from open_scaffold.domain.definitions.checks import optional_seconds
 from open_scaffold.domain.definitions.retry import PROVIDER_RETRY
 from open_scaffold.domain.definitions.tools import Tool
 from open_scaffold.domain.definitions.work import Agent, resolve
@@ -40,8 +41,8 @@ async def run_turn(session: Session, call: AgentCall) -> Move:
     began = time.perf_counter()
     try:
         tools = await tools_of(session, agent, call)
-        options = resolve(agent.options, scene.state, *scene.item(call.item))
-        request = _request(agent, call, tools, options)
+        arguments = (scene.state, *scene.item(call.item))
+        request = _request(agent, call, tools, resolve(agent.options, *arguments))
         if session.trace is not None:
             session.trace.sending(call, request)
         reply, key = await session.runtime.models.complete(
@@ -51,7 +52,7 @@ async def run_turn(session: Session, call: AgentCall) -> Move:
             order=order_of(turn),
             occurrence=lambda key: _occurrence(session, key, turn),
             admit=lambda: check_budgets(session),
-            timeout=agent.timeout,
+            timeout=optional_seconds(f"Agent {agent.name!r}", "timeout", resolve(agent.timeout, *arguments)),
             needs_price=await has_dollar_budget(session),
         )
         return Move(_outcome(agent, call, tools, reply, key, elapsed_ms(began)))

@@ -120,7 +120,7 @@ class _PhaseFactory:
     __call__ = staticmethod(_phase)
 
     @staticmethod
-    def terminal(failed: bool = False) -> Phase[Any]:
+    def terminal(failed: bool = False) -> Phase[S]:
         """Ends the workflow: as completed, or with `failed=True` as failed."""
         return Phase(failed=failed)
 

@@ -1,7 +1,6 @@
 """Ready-made `(value, draft)` functions. They are values, so a workflow can check the field that they name."""
 
 from collections.abc import Mapping, MutableMapping
-from typing import Any
 
 import attrs
 
@@ -12,7 +11,7 @@ from open_scaffold.domain.definitions.checks import check_name
 class Assign:
     field: str
 
-    def __call__(self, value: Any, draft: Any, item: Any = None, /) -> None:
+    def __call__(self, value: object, draft: object, item: object = None, /) -> None:
         if isinstance(draft, MutableMapping):
             draft[self.field] = value
         else:
@@ -24,7 +23,7 @@ class Append:
     field: str
     each: bool = False
 
-    def __call__(self, value: Any, draft: Any, item: Any = None, /) -> None:
+    def __call__(self, value: object, draft: object, item: object = None, /) -> None:
         if isinstance(draft, Mapping) and self.field not in draft:
             Assign(self.field)([], draft)
         target = draft[self.field] if isinstance(draft, Mapping) else getattr(draft, self.field)

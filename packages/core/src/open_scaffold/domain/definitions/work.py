@@ -5,7 +5,7 @@ from __future__ import annotations
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, overload
 
 import attrs
 from pyrsistent import pvector
@@ -59,7 +59,7 @@ class Agent(Generic[S]):
     max_turns: int
     transcript: Update[S] | None
     retry: Retry | None
-    timeout: float | None
+    timeout: float | OfState[S] | None
     state: type[S] | None
 
     @cached_property
@@ -68,7 +68,8 @@ class Agent(Generic[S]):
 
     def callbacks(self) -> Callbacks:
         of_state = {
-            name: (getattr(self, name), ("state",)) for name in ("model", "prompt", "system", "options", "tools")
+            name: (getattr(self, name), ("state",))
+            for name in ("model", "prompt", "system", "options", "tools", "timeout")
         }
         return {
             **of_state,
@@ -115,21 +116,56 @@ class Subflow(Generic[S]):
 Work = Agent[S] | Step[S] | Subflow[S]
 
 
+# Each factory has two overloads, without and with the item, so that a type checker can see into its lambdas.
+@overload
+def agent(
+    name: str,
+    *,
+    model: str | Callable[[S], str],
+    prompt: str | Callable[[S], PromptValue],
+    system: str | Callable[[S], str | None] | None = None,
+    output: Any = str,
+    update: Callable[[Any, S], object] | None = None,
+    options: Mapping[str, Any] | Callable[[S], Mapping[str, Any]] | None = None,
+    tools: Iterable[ToolLike] | Callable[[S], Iterable[ToolLike]] = (),
+    max_turns: int = 50,
+    transcript: Callable[[Any, S], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | Callable[[S], Duration | None] | None = None,
+    state: type[S] | None = None,
+) -> Agent[S]: ...
+@overload
+def agent(
+    name: str,
+    *,
+    model: str | Callable[[S, Any], str],
+    prompt: str | Callable[[S, Any], PromptValue],
+    system: str | Callable[[S, Any], str | None] | None = None,
+    output: Any = str,
+    update: Callable[[Any, S, Any], object] | None = None,
+    options: Mapping[str, Any] | Callable[[S, Any], Mapping[str, Any]] | None = None,
+    tools: Iterable[ToolLike] | Callable[[S, Any], Iterable[ToolLike]] = (),
+    max_turns: int = 50,
+    transcript: Callable[[Any, S, Any], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | Callable[[S, Any], Duration | None] | None = None,
+    state: type[S] | None = None,
+) -> Agent[S]: ...
 @factory
 def agent(
     name: str,
     *,
-    model: str | Callable[Concatenate[S, ...], str],
-    prompt: str | Callable[Concatenate[S, ...], PromptValue],
-    system: str | Callable[Concatenate[S, ...], str | None] | None = None,
+    model: str | Callable[..., str],
+    prompt: str | Callable[..., PromptValue],
+    system: str | Callable[..., str | None] | None = None,
     output: Any = str,
-    update: Update[S] | None = None,
-    options: Mapping[str, Any] | Callable[Concatenate[S, ...], Mapping[str, Any]] | None = None,
-    tools: Iterable[ToolLike] | Callable[Concatenate[S, ...], Iterable[ToolLike]] = (),
+    update: Callable[..., object] | None = None,
+    options: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None,
+    tools: Iterable[ToolLike] | Callable[..., Iterable[ToolLike]] = (),
     max_turns: int = 50,
-    transcript: Update[S] | None = None,
+    transcript: Callable[..., object] | None = None,
     retry: Retry | None = None,
-    timeout: Duration | None = None,
+    timeout: Duration | Callable[..., Duration | None] | None = None,
     state: type[S] | None = None,
 ) -> Agent[S]:
     """A model call: `prompt(state)` goes to `model`, and `update(output, draft)` records the reply.
@@ -162,18 +198,40 @@ def agent(
         max_turns=max_turns,
         transcript=Append(transcript.field, each=True) if isinstance(transcript, Append) else transcript,
         retry=retry,
-        timeout=optional_seconds(where, "timeout", timeout),
+        timeout=timeout if callable(timeout) else optional_seconds(where, "timeout", timeout),
         state=state,
     )
 
 
+@overload
+def step(
+    name: str,
+    *,
+    run: Callable[[S], Any],
+    output: Any = Any,
+    update: Callable[[Any, S], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    state: type[S] | None = None,
+) -> Step[S]: ...
+@overload
+def step(
+    name: str,
+    *,
+    run: Callable[[S, Any], Any],
+    output: Any = Any,
+    update: Callable[[Any, S, Any], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    state: type[S] | None = None,
+) -> Step[S]: ...
 @factory
 def step(
     name: str,
     *,
-    run: OfState[S],
+    run: Callable[..., Any],
     output: Any = Any,
-    update: Update[S] | None = None,
+    update: Callable[..., object] | None = None,
     retry: Retry | None = None,
     timeout: Duration | None = None,
     state: type[S] | None = None,
@@ -200,12 +258,28 @@ def step(
     )
 
 
+@overload
+def subflow(
+    workflow: Workflow[Any],
+    *,
+    input: Callable[[S], Any] | None = None,
+    update: Callable[[Any, S], object] | None = None,
+    state: type[S] | None = None,
+) -> Subflow[S]: ...
+@overload
+def subflow(
+    workflow: Workflow[Any],
+    *,
+    input: Callable[[S, Any], Any] | None = None,
+    update: Callable[[Any, S, Any], object] | None = None,
+    state: type[S] | None = None,
+) -> Subflow[S]: ...
 @factory
 def subflow(
     workflow: Workflow[Any],
     *,
-    input: OfState[S] | None = None,
-    update: Update[S] | None = None,
+    input: Callable[..., Any] | None = None,
+    update: Callable[..., object] | None = None,
     state: type[S] | None = None,
 ) -> Subflow[S]:
     """Another workflow, run as a child session on `input(state)`. `update` gets the child's final state."""
