@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
+import attrs
 from msgspec.structs import replace
 from returns.result import Result
 
@@ -23,7 +24,7 @@ from open_scaffold.domain.errors import (
     caused,
 )
 from open_scaffold.domain.results import WorkflowResult
-from open_scaffold.domain.session import Letter
+from open_scaffold.domain.session import Letter, Status
 from open_scaffold.domain.state import to_json
 from open_scaffold.domain.values import load_value
 from open_scaffold.engine import inbox
@@ -32,6 +33,7 @@ from open_scaffold.engine.cursor import ChildCall
 from open_scaffold.engine.opening import Order
 from open_scaffold.engine.scene import Move
 from open_scaffold.engine.session import Driver, Session
+from open_scaffold.engine.tasks import Wakeup
 from open_scaffold.services.results import unwrap
 
 if TYPE_CHECKING:
@@ -45,6 +47,8 @@ _MILESTONES = (
     *(ev.StepRetried, ev.AgentRetried, ev.ToolRetried, ev.InputResponse, ev.TimerStarted),
 )
 """What a fork of the parent must find in its fork of the child: finished work, used attempts, answers and timers."""
+_LOOK_AGAIN = 0.5
+"""Seconds between looks at a child that runs elsewhere, as the death of its process may not be announced."""
 
 
 async def run_child(session: Session, call: ChildCall, interpret: Interpret) -> Move:
@@ -53,13 +57,16 @@ async def run_child(session: Session, call: ChildCall, interpret: Interpret) -> 
     assert isinstance(subflow, Subflow)
     try:
         result = await _advance(session, call, subflow, interpret)
+        if result is None:
+            return Move(ev.ChildWaiting(call.id))
         if result.status == "aborted":
             raise WorkflowError(f"it was aborted: {result.reason}", code="ABORTED")
     except ScaffoldError as cause:
-        if _stops_the_run(cause) and not await _has_failed(session, call):
+        failed_at = await _failed_at(session, call)
+        if _stops_the_run(cause) and failed_at is None:
             raise
         error = cause if isinstance(cause, BudgetExceeded) else _child_error(call, cause)
-        return Move(ev.ChildFailed(call.id, call.name, error.to_dict(), call.item), error=error)
+        return Move(ev.ChildFailed(call.id, call.name, error.to_dict(), call.item, failed_at), error=error)
     if result.status == "completed":
         return Move(
             ev.ChildCompleted(call.id, call.name, to_json(result.state, subflow.workflow.state_type), call.item)
@@ -83,8 +90,9 @@ async def pass_down(session: Session, payload: ev.Payload, running: Collection[s
 
 async def _advance(
     session: Session, call: ChildCall, subflow: Subflow[Any], interpret: Interpret
-) -> WorkflowResult[Any]:
-    runtime, child = session.runtime, subflow.workflow
+) -> WorkflowResult[Any] | None:
+    """None if this worker is stopping while another runs the child."""
+    child, place, link = subflow.workflow, session.driver.place, _Link(session, call, interpret)
     known = session.workflow.known_types
     order = Order(
         workflow=child,
@@ -95,25 +103,75 @@ async def _advance(
         driver=Driver(
             waits_for_timers=False,
             draining=lambda: session.cursor.pausing or session.driver.draining(),
-            committed=lambda events: _pass_up(session, call, events),
+            committed=link.hear,
             parent=session,
+            place=place,
         ),
     )
-    while True:
-        await _post_answers(session, call)
-        await _catch_up(session, call)
+    if place is not None:
+        # Only its parent creates or revives a child, so an offer that is taken late can do no harm.
+        result = await link.run(_driven(order, draining=lambda: True))
+        if result is None or result.status not in ("queued", "waiting") or order.driver.draining():
+            return result
+        await place(call.session_id)
+        link.shared = True
+    return await link.run(order)
+
+
+def _driven(order: Order, **changes: Any) -> Order:
+    return attrs.evolve(order, driver=attrs.evolve(order.driver, **changes))
+
+
+class _Link:
+    """Runs a child here, or follows it while another worker does. Either way its events go up in order."""
+
+    def __init__(self, session: Session, call: ChildCall, interpret: Interpret) -> None:
+        self._session = session
+        self._call = call
+        self._interpret = interpret
+        self._heard = _passed_up(session, call)
+        self.shared = False
+        """Another worker may have run the child meanwhile, so a failure or a pause found in it is news."""
+
+    def hear(self, events: list[ev.Event]) -> None:
+        if events[0].position <= self._heard:
+            _pass_up(self._session, self._call, events)
+            self._heard = events[-1].position + 1
+        else:  # `_catch_up` fills the gap
+            self.shared = True
+
+    async def run(self, order: Order) -> WorkflowResult[Any] | None:
+        session, changed = self._session, Wakeup()
+        unsubscribe = session.runtime.bus.subscribe(self._call.session_id, lambda *_: changed.set())
         try:
-            return unwrap(await interpret(runtime, order))
-        except SessionBusy:
-            await anyio.sleep(0.05)
+            await _post_answers(session, self._call)
+            while True:
+                if (status := await self._catch_up()) != "running":
+                    # A failure that the parent has not logged yet is its news, not something to try again.
+                    news = self.shared or (status == "failed" and self._heard > self._call.position)
+                    with suppress(SessionBusy):
+                        given = _driven(order, revives=False) if news else order
+                        outcome = await self._interpret(session.runtime, given)
+                        if self.shared:
+                            await self._catch_up()
+                        return unwrap(outcome)
+                self.shared = True
+                if session.driver.draining() and not session.cursor.pausing:
+                    return None
+                with anyio.move_on_after(_LOOK_AGAIN):
+                    await changed.wait()
+        finally:
+            unsubscribe()
 
-
-async def _catch_up(session: Session, call: ChildCall) -> None:
-    """Pass up what the child logged while no parent was listening."""
-    with suppress(SessionNotFound):
-        info = unwrap(await session.runtime.store.get(call.session_id))
-        async for page in session.runtime.history.pages(info.id, _passed_up(session, call), info.length):
-            _pass_up(session, call, page)
+    async def _catch_up(self) -> Status | None:
+        """Pass up what the child logged while no parent was listening. Gives its status."""
+        runtime = self._session.runtime
+        with suppress(SessionNotFound):
+            info = unwrap(await runtime.store.get(self._call.session_id))
+            async for page in runtime.history.pages(info.id, self._heard, info.length):
+                self.hear(page)
+            return info.status
+        return None
 
 
 def _pass_up(session: Session, call: ChildCall, events: Iterable[ev.Event]) -> None:
@@ -156,8 +214,10 @@ def _stops_the_run(error: ScaffoldError) -> bool:
     return error.category == "infrastructure" or isinstance(error, CannotResume)
 
 
-async def _has_failed(session: Session, call: ChildCall) -> bool:
-    return (await session.runtime.store.get(call.session_id)).map(lambda info: info.status == "failed").value_or(False)
+async def _failed_at(session: Session, call: ChildCall) -> int | None:
+    """How long the child's log is, if it ends in a failure."""
+    info = (await session.runtime.store.get(call.session_id)).value_or(None)
+    return info.length if info is not None and info.status == "failed" else None
 
 
 def _child_error(call: ChildCall, cause: ScaffoldError) -> ScaffoldError:

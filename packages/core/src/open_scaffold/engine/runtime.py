@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +11,10 @@ from anyio.abc import TaskGroup
 
 from open_scaffold.domain.definitions.checks import Duration, optional_seconds
 from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.engine.advancing import advance
 from open_scaffold.engine.history import History
 from open_scaffold.engine.models import Mode, Models
-from open_scaffold.engine.session import Session
+from open_scaffold.engine.session import Place, Session
 from open_scaffold.engine.sessions import Sessions
 from open_scaffold.engine.tasks import Turnstile
 from open_scaffold.engine.toolsets import Toolsets
@@ -76,6 +77,24 @@ class Runtime:
     @property
     def mode(self) -> Mode:
         return self.models.mode
+
+    async def advance(
+        self,
+        workflow: Workflow[Any],
+        session_id: str,
+        *,
+        draining: Callable[[], bool] = lambda: False,
+        place: Place | None = None,
+    ) -> None:
+        """Run a stored session until it waits or ends, as a worker does. This is for building other kinds of worker.
+
+        A failure of the session is logged, not raised. What keeps it from running is raised, such as `SessionBusy`.
+        Once `draining()` is true, the work in flight finishes and the session is left queued.
+
+        `await place(child_id)` may have another worker advance a child, with the same `workflow` and its own
+        `place`. The parent follows the child while that worker runs it, and otherwise runs it itself.
+        """
+        await advance(self, workflow, session_id, draining, place)
 
     def worker(
         self, workflows: Iterable[Workflow[Any]], *, concurrency: int = 100, grace: Duration | None = 30

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from open_scaffold.engine.observers import Observation
     from open_scaffold.engine.spans import Trace
 
+Place = Callable[[str], Awaitable[None]]
+"""Offers a child, by its id, to other workers. Returns once one has taken it, or none will."""
+
 
 @attrs.frozen(kw_only=True)
 class Driver:
@@ -40,6 +43,7 @@ class Driver:
     """Told the session's id, and the position from which its events concern this run."""
     committed: Callable[[list[ev.Event]], None] = lambda events: None
     parent: Session | None = None
+    place: Place | None = None
 
 
 class Session:
