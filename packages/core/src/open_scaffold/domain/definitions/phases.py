@@ -120,7 +120,7 @@ class _PhaseFactory:
     __call__ = staticmethod(_phase)
 
     @staticmethod
-    def terminal(failed: bool = False) -> Phase[S]:
+    def terminal(failed: bool = False) -> Phase[Any]:
         """Ends the workflow: as completed, or with `failed=True` as failed."""
         return Phase(failed=failed)
 
