@@ -1,0 +1,1 @@
+"""A task queue for coding agents that checks their work. It is used through `scaffold board`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from open_scaffold import ConfigError, ScaffoldError
@@ -41,6 +41,8 @@ class Git:
 
     folder: Path
     env: Mapping[str, str] = field(default_factory=dict)
+    keep_open: tuple[int, ...] = ()
+    """Descriptors that git inherits. A lock among them lasts until git ends, even if this process is killed."""
 
     async def __call__(self, *arguments: str | Path, input: str | bytes = b"") -> str:
         """The text that a command prints. Any exit code but 0 is a `GitError`."""
@@ -55,7 +57,7 @@ class Git:
         with tempfile.TemporaryFile() as errors:
             try:
                 async with started(
-                    ["git", *words], self.folder, data, {**_UNATTENDED, **self.env}, errors.fileno()
+                    ["git", *words], self.folder, data, {**_UNATTENDED, **self.env}, errors.fileno(), self.keep_open
                 ) as process:
                     assert process.stdout is not None
                     stdout = b"".join([chunk async for chunk in process.stdout])
@@ -72,7 +74,7 @@ class Git:
         return result
 
     def with_env(self, **env: str) -> Git:
-        return Git(self.folder, {**self.env, **env})
+        return replace(self, env={**self.env, **env})
 
     async def with_identity(self) -> Git:
         """A git that can commit: as the user, or as Open Scaffold where they have set no name."""

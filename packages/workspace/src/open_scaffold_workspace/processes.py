@@ -71,7 +71,12 @@ def guarded(arguments: Sequence[str], *, lock: Path | None = None) -> list[str]:
 
 @asynccontextmanager
 async def started(
-    arguments: Sequence[str], cwd: Path, input: bytes, env: Mapping[str, str] | None, stderr: int
+    arguments: Sequence[str],
+    cwd: Path,
+    input: bytes,
+    env: Mapping[str, str] | None,
+    stderr: int,
+    keep_open: Sequence[int] = (),
 ) -> AsyncIterator[Process]:
     """A process that has ended when the block is left. It gets SIGTERM, never SIGKILL, so that it can tidy up."""
     if not cwd.is_dir():
@@ -84,7 +89,13 @@ async def started(
         stdin.write(input)
         stdin.seek(0)
         process = await anyio.open_process(
-            arguments, cwd=cwd, env={**inherited, **(env or {})}, stdin=stdin, stderr=stderr, start_new_session=True
+            arguments,
+            cwd=cwd,
+            env={**inherited, **(env or {})},
+            stdin=stdin,
+            stderr=stderr,
+            start_new_session=True,
+            pass_fds=keep_open,
         )
     try:
         yield process
