@@ -6,7 +6,7 @@ from open_scaffold.layers.memory import InMemoryEventStore
 from open_scaffold.layers.sql import EventStoreLive
 from open_scaffold_testing.bus_contract import EventBusContract
 from open_scaffold_testing.store_contract import EventStoreContract
-from tests.support.postgres import shared_server
+from tests.core.layers.addresses import fresh_address
 
 
 class TestBus(EventBusContract):
@@ -26,31 +26,15 @@ class TestInMemory(EventStoreContract):
         return InMemoryEventStore()
 
 
-class TestSqliteFile(EventStoreContract):
+def only_on(backend):
+    """Every driver meets the event loop in the same code, which the SQLite file tests on both."""
+    return pytest.fixture(lambda self: backend, name="anyio_backend")
+
+
+class OnADatabase(EventStoreContract):
     @pytest.fixture
-    async def store(self, tmp_path):
-        async with open_database(tmp_path / "a.db") as database:
-            yield EventStoreLive(database)
-
-    @pytest.fixture
-    async def peer(self, tmp_path):
-        async with open_database(tmp_path / "a.db") as database:
-            yield EventStoreLive(database)
-
-
-class TestSqliteInMemory(EventStoreContract):
-    test_watch_reports_what_a_peer_does = None  # no other process can reach it
-
-    @pytest.fixture
-    async def store(self):
-        async with open_database(":memory:") as database:
-            yield EventStoreLive(database)
-
-
-class TestPostgres(EventStoreContract):
-    @pytest.fixture
-    def address(self):
-        with shared_server().database() as address:
+    def address(self, tmp_path):
+        with fresh_address(self.kind, tmp_path) as address:
             yield address
 
     @pytest.fixture
@@ -61,4 +45,37 @@ class TestPostgres(EventStoreContract):
     @pytest.fixture
     async def peer(self, address):
         async with open_database(address) as database:
+            yield EventStoreLive(database)
+
+
+class TestSqliteFile(OnADatabase):
+    kind = "file"
+
+
+class TestPostgres(OnADatabase):
+    kind = "postgres"
+    anyio_backend = only_on("asyncio")
+
+
+class TestLibsqlFile(OnADatabase):
+    kind = "libsql+file"
+    anyio_backend = only_on("trio")
+
+
+class TestLibsqlOverHttp(OnADatabase):
+    kind = "http"
+    anyio_backend = only_on("asyncio")
+
+
+class TestLibsqlOverWebSocket(OnADatabase):
+    kind = "ws"
+    anyio_backend = only_on("trio")
+
+
+class TestSqliteInMemory(EventStoreContract):
+    test_watch_reports_what_a_peer_does = None  # no other process can reach it
+
+    @pytest.fixture
+    async def store(self):
+        async with open_database(":memory:") as database:
             yield EventStoreLive(database)

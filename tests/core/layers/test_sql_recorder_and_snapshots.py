@@ -6,12 +6,14 @@ from open_scaffold.layers.sql import EventStoreLive, ProviderRecorderLive, State
 from open_scaffold.services.recorder import Recording
 from open_scaffold.services.results import unwrap
 from open_scaffold_testing.samples import sample_session
+from tests.core.layers.addresses import fresh_address
 
 
-@pytest.fixture(params=["file", "memory"])
+@pytest.fixture(params=["file", "memory", "postgres", "libsql+file"])
 async def database(request, tmp_path):
-    async with open_database(tmp_path / "a.db" if request.param == "file" else ":memory:") as database:
-        yield database
+    with fresh_address(request.param, tmp_path) as address:
+        async with open_database(address) as database:
+            yield database
 
 
 async def record(recorder, key, text, *, take="t", order=(1,), agent="writer", prompt="Hello"):

@@ -6,9 +6,12 @@ froze half way would keep its row locks. So statements are prepared by name, and
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import os
 import re
 import selectors
+import sys
 import time
 from collections.abc import Callable, Sequence
 
@@ -19,6 +22,7 @@ from psycopg.adapt import Transformer
 from open_scaffold.layers.sql.driver import Rows, Statement
 
 _SLICE = 0.25
+_sockets: set[int] = set()
 
 
 class Connection:
@@ -31,6 +35,7 @@ class Connection:
         self._loader = Transformer(self._connection)
         self._selector = selectors.DefaultSelector()
         self._socket = self._selector.register(self._pgconn.socket, selectors.EVENT_READ).fd
+        _sockets.add(self._socket)
         self._give_up = give_up
         self._prepared: dict[str, bytes] = {}
         self.waiting = False
@@ -40,6 +45,7 @@ class Connection:
         return self._pgconn.server_version // 10_000
 
     def close(self) -> None:
+        _sockets.discard(self._socket)
         self._selector.close()
         self._connection.close()
 
@@ -121,3 +127,14 @@ class Connection:
             case list():
                 return b"ARRAY[%b]::text[]" % b",".join(map(self._literal, value))
         raise TypeError(f"a {type(value).__name__} is no SQL value")
+
+
+def _let_go_in_child() -> None:
+    """A forked child would otherwise keep its dead parent's connections, and so its leases, alive."""
+    while _sockets:
+        with contextlib.suppress(OSError):
+            os.close(_sockets.pop())
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_let_go_in_child)
