@@ -1,0 +1,1 @@
+"""What stands between a model and the user's files."""

@@ -1,0 +1,231 @@
+"""The tools that agents read and edit with. Every edit passes the guards, and is applied once."""
+
+from __future__ import annotations
+
+import codecs
+import sqlite3
+import weakref
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import NoReturn
+
+import anyio
+import anyio.to_thread
+
+from open_scaffold import Tool, context, tool
+from open_scaffold_pilot.errors import Refused
+from open_scaffold_pilot.guards.scope import Scope, path_problem, tidy
+from open_scaffold_pilot.guards.verification import edit_problems
+from open_scaffold_pilot.knowledge.index import Definition
+from open_scaffold_pilot.knowledge.parsing import MAX_FILE_BYTES
+from open_scaffold_pilot.overlays import Overlay, load_contents, save_contents, workspace_edits
+from open_scaffold_pilot.project import Project, open_project
+from open_scaffold_pilot.stages.assignments import TaskRun
+from open_scaffold_pilot.stages.common import Stage
+from open_scaffold_pilot.words import hint, listed
+
+_PAGE_CHARACTERS = 24_000
+_MOST_MATCHES = 100
+
+
+class _Turns:
+    """The edits that a model asks for at once are made one by one."""
+
+    def __init__(self) -> None:
+        self.lock = anyio.Lock()
+
+
+_turns: weakref.WeakValueDictionary[str, _Turns] = weakref.WeakValueDictionary()
+
+
+async def current_tree(state: Stage) -> Overlay:
+    """For a task, with the edits of the tasks before it and its own."""
+    project = await open_project(state.root)
+    contents = await anyio.to_thread.run_sync(_contents, project, state) if isinstance(state, TaskRun) else {}
+    return Overlay(project, await project.index(), contents)
+
+
+def _contents(project: Project, task: TaskRun) -> dict[str, bytes | None]:
+    with project.stores.reading() as db:
+        return load_contents(db, {**task.base, **workspace_edits(db, task.workspace)})
+
+
+@tool
+async def read_file(path: str, line: int = 1) -> str:
+    """Read a text file of the project.
+
+    Args:
+        path: From the project's root.
+        line: The line to start at, for a long file.
+    """
+    text = _text(await current_tree(context().state), path).replace("\r\n", "\n")
+    rest = "".join(text.splitlines(True)[max(line, 1) - 1 :])
+    if len(rest) <= _PAGE_CHARACTERS:
+        return rest or "[There is no text here.]"
+    page = rest[: rest.rfind("\n", 0, _PAGE_CHARACTERS) + 1 or _PAGE_CHARACTERS]
+    return f"{page}[There is more. Go on with line={max(line, 1) + len(page.splitlines())}.]"
+
+
+@tool
+async def search(text: str = "", under: str = "") -> str:
+    """Find the lines that hold some text. With no text, list files.
+
+    Args:
+        text: Exact text, not a pattern.
+        under: Only files whose path starts with this.
+    """
+    tree = await current_tree(context().state)
+    paths = [path for path in tree.paths if path.startswith(tidy(under).removesuffix("."))]
+
+    def matches() -> Iterable[str]:
+        for path in paths:
+            if (data := tree.read(path)) and text.encode() in data and b"\0" not in data:
+                lines = enumerate(data.decode(errors="replace").splitlines(), 1)
+                yield from (f"{path}:{number}: {line.strip()[:200]}" for number, line in lines if text in line)
+
+    found = await anyio.to_thread.run_sync(lambda: list(islice(matches() if text else paths, _MOST_MATCHES + 1)))
+    more = ["[There are more. Narrow the search.]"] * (len(found) > _MOST_MATCHES)
+    return "\n".join(found[:_MOST_MATCHES] + more) or "Nothing was found."
+
+
+@tool
+async def find_symbol(name: str) -> str:
+    """Find where a function, class or Class.method is defined, its signature, and the files that import it."""
+    tree = await current_tree(context().state)
+    found = [each for each in tree.index.find(name) if each.path not in tree.contents]
+    for path in tree.contents:
+        symbols = facts.symbols if (facts := tree.facts(path)) else []
+        found += [Definition(path, each) for each in symbols if f".{each.name}".endswith(f".{name}")]
+    if not found:
+        return f"There is no symbol {name!r}.{hint(name, await anyio.to_thread.run_sync(tree.index.nearest, name))}"
+    users = await anyio.to_thread.run_sync(lambda: tree.index.users)
+    return "\n".join(f"{each}\n  used by: {listed(users.get(each.path, [])) or 'no file'}" for each in found[:20])
+
+
+@tool
+async def edit_file(path: str, old: str, new: str) -> str:
+    """Replace one passage of a file. Define a name before you use it: each edit is checked by itself.
+
+    Args:
+        path: From the project's root.
+        old: Text that occurs exactly once in the file.
+        new: What takes its place.
+    """
+
+    def edited(tree: Overlay) -> bytes:
+        text, wanted = _text(tree, path), old.replace("\r\n", "\n")
+        text = text.replace("\r\n", "\n") if _is_crlf(text) or wanted not in text else text
+        if not wanted or text.count(wanted) != 1:
+            fault = "occurs more than once; give more of it" if wanted in text else "is not there; read the file again"
+            raise Refused(f"{path} was not changed: the old text {fault}.")
+        return _encoded(text.replace(wanted, new), tree.read(tidy(path)))
+
+    return await _edit(path, edited)
+
+
+@tool
+async def write_file(path: str, content: str) -> str:
+    """Create a file, or replace all of one."""
+    return await _edit(path, lambda tree: _encoded(content, tree.read(tidy(path))))
+
+
+@tool
+async def delete_file(path: str) -> str:
+    """Delete a file."""
+
+    def deleted(tree: Overlay) -> None:
+        if tidy(path) not in tree.paths:
+            raise _no_file(tree, path)
+
+    return await _edit(path, deleted)
+
+
+READING = [read_file, search, find_symbol]
+TOOLS = {each.name: each for each in (*READING, edit_file, write_file, delete_file)}
+
+
+def reading_tools(state: Stage, _item: object = None) -> list[Tool]:
+    return [] if state.uses_claude_code else READING
+
+
+def scope_problem(project: Project, task: TaskRun, path: str) -> str | None:
+    if problem := Scope(project.root, task.goal.globs).problem(path):
+        return problem
+    if tidy(path) not in (own := task.assignment.task.paths):
+        return f"{path!r} is not among the files of this task, which are: {listed(own, 20)}."
+    return None
+
+
+def report_refusal(db: sqlite3.Connection, key: str, task: TaskRun, guard: str, reason: str) -> None:
+    row = (key, task.mission, task.round, task.assignment.task.id, task.workspace, guard, reason)
+    db.execute("REPLACE INTO violations VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+
+async def _edit(given: str, produce: Callable[[Overlay], bytes | None]) -> str:
+    call = context()
+    task: TaskRun = call.state
+    turns = _turns.setdefault(task.workspace, _Turns())
+    async with turns.lock:
+        await anyio.to_thread.run_sync(_guarded_edit, await current_tree(task), task, call.key, given, produce)
+    return f"Done: {tidy(given)}"
+
+
+def _guarded_edit(
+    tree: Overlay, task: TaskRun, key: str, given: str, produce: Callable[[Overlay], bytes | None]
+) -> None:
+    stores, emit, path = tree.project.stores, context().emit, tidy(given)
+    about = {"task": task.assignment.task.id, "path": given}
+
+    def refuse(guard: str, reason: str) -> NoReturn:
+        with stores.transaction() as db:
+            report_refusal(db, key, task, guard, reason)
+        raise Refused(f"Refused by the {guard} guard, so nothing was changed. {reason}")
+
+    with stores.reading() as db:
+        # The call may have been made already, just before a crash kept its result from the log.
+        if db.execute("SELECT 1 FROM edits WHERE workspace = ? AND key = ?", (task.workspace, key)).fetchone():
+            return
+    if problem := scope_problem(tree.project, task, given):
+        emit("scope:violation", {**about, "reason": problem})
+        refuse("scope", problem)
+    emit("scope:check", {**about, "ok": True})
+    data = produce(tree)
+    if len(data or b"") > MAX_FILE_BYTES or (path in tree.paths and tree.read(path) is None):
+        raise Refused(f"{path} was not changed: a file may have at most {MAX_FILE_BYTES:,} bytes.")
+    problems = edit_problems(path, tree, tree.under({path: data}))
+    emit("verification:check", {**about, "ok": not problems, "problems": problems})
+    if problems:
+        refuse("verification", "\n".join(problems[:20]))
+    with stores.transaction() as db:
+        digest = save_contents(db, {path: data})[path]
+        db.execute("INSERT INTO edits VALUES (?, ?, ?, ?)", (task.workspace, key, path, digest))
+
+
+def _text(tree: Overlay, path: str) -> str:
+    if problem := path_problem(path):
+        raise Refused(f"{path!r} {problem}")
+    if tidy(path) not in tree.paths:
+        raise _no_file(tree, path)
+    if (data := tree.read(tidy(path))) is None:
+        raise Refused(f"{path} cannot be read, or has over {MAX_FILE_BYTES:,} bytes.")
+    try:
+        if b"\0" not in data:
+            return data.decode("utf-8-sig")
+    except UnicodeError:
+        pass
+    raise Refused(f"{path} is not UTF-8 text.")
+
+
+def _no_file(tree: Overlay, path: str) -> Refused:
+    return Refused(f"There is no file {path!r} (symlinks and ignored files do not count).{hint(path, tree.paths)}")
+
+
+def _is_crlf(text: str) -> bool:
+    return 0 < text.count("\r\n") == text.count("\n")
+
+
+def _encoded(text: str, old: bytes | None) -> bytes:
+    """With the line endings and the BOM that the file had."""
+    if old and _is_crlf(old.decode(errors="replace")):
+        text = text.replace("\r\n", "\n").replace("\n", "\r\n")
+    return text.removeprefix("\ufeff").encode("utf-8-sig" if old and old.startswith(codecs.BOM_UTF8) else "utf-8")
