@@ -1,5 +1,6 @@
 """The workflows and the scripted model that the server's, client's and inspector's tests run."""
 
+import random
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -71,6 +72,11 @@ def speak(state):
         context().emit("said:line", "x" * state["width"])
 
 
+async def tick(state):
+    await anyio.sleep(state["every"] * random.uniform(0.5, 1.5))
+    return state["count"] + 1
+
+
 def crash(state):
     raise ValueError("no luck")
 
@@ -107,6 +113,13 @@ WORKFLOWS = [
     one_phase(Answers(), name="shop", flow={"input": Order, "start": assign("order")}),
     one_phase(name="parent", run=subflow(blog, input=lambda _: "kin")),
     one_phase(name="broken", run=step("crash", run=crash)),
+    one_phase(
+        {"count": 0, "every": 0.0},
+        name="ticker",
+        run=step("tick", run=tick, update=assign("count")),
+        until=lambda state: False,
+        flow={"start": assign("every")},
+    ),
     one_phase(name="nap", sleep=2),
     one_phase(name="listener", human=human.approval("Done?"), flow={"on_signal": append("out")}),
     one_phase(

@@ -62,4 +62,4 @@ async def reaches(sessions, id, status):
 
 if __name__ == "__main__":
     settings = {"database": sys.argv[1], "port": int(sys.argv[2]), "token": "", "providers": PROVIDERS}
-    anyio.run(partial(serve, WORKFLOWS, on_ready=partial(print, flush=True), **settings))
+    anyio.run(partial(serve, WORKFLOWS, on_ready=partial(print, flush=True), concurrency=500, **settings))

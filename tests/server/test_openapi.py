@@ -12,6 +12,8 @@ from open_scaffold_server.routes import OPERATIONS
 from tests.server.flows import BY_NAME
 from tests.server.hosts import in_thread, over_http, reaches
 
+schemathesis.serializer.alias("application/x-ndjson", "text/plain")
+
 CHECKS = [
     checks.not_a_server_error,
     checks.status_code_conformance,

@@ -52,7 +52,7 @@ class Passage(msgspec.Struct):
 class Outline(msgspec.Struct, rename="camel"):
     """A session at `position`. `spans` are those nearest to it, and `earlier` and `later` count the rest.
 
-    `changedAt` is the position of the last `state:updated` before it, and `nextChange` that of the next.
+    `changedAt` is the position of the last `state:updated` before it, between `previousChange` and `nextChange`.
     """
 
     position: int
@@ -61,6 +61,7 @@ class Outline(msgspec.Struct, rename="camel"):
     spans: list[Span]
     earlier: int
     later: int
+    previous_change: int | None
     changed_at: int | None
     next_change: int | None
 
@@ -80,6 +81,7 @@ class _Index:
     def __init__(self) -> None:
         self.length = 0
         self.lock = anyio.Lock()
+        self._time: datetime | None = None
         self._spans: list[Span] = []
         self._by_key: dict[str, Span] = {}
         self._passages: list[tuple[int, str | None, str]] = []
@@ -93,19 +95,21 @@ class _Index:
         first = 0 if len(self._spans) <= limit else max((begun - 1 - stride // 2) // stride * stride, 0)
         spans = self._spans[first : first + limit]
         changes = bisect_left(self._changes, position)
+        counts = Counter(map(itemgetter(1, 2), passed))
         return Outline(
             position=position,
             phase=passed[-1][2] if passed else None,
-            path=[Passage(*pair, count) for pair, count in Counter(map(itemgetter(1, 2), passed)).items()],
+            path=[Passage(source, target, count) for (source, target), count in counts.items()],
             spans=spans,
             earlier=first,
             later=len(self._spans) - first - len(spans),
+            previous_change=self._changes[changes - 2] if changes > 1 else None,
             changed_at=self._changes[changes - 1] if changes else None,
             next_change=self._changes[changes] if changes < len(self._changes) else None,
         )
 
     def add(self, event: Event) -> None:
-        self.length = event.position + 1
+        self.length, before, self._time = event.position + 1, self._time, event.timestamp
         match event.payload:
             case ev.PhaseEntered(phase=phase, previous=previous):
                 self._passages.append((event.position, previous, phase))
@@ -114,12 +118,17 @@ class _Index:
             case ev.StateUpdated():
                 self._changes.append(event.position)
             case ev.WorkflowAborted() | ev.WorkflowFailed() | ev.WorkflowCompleted():
-                for span in self._spans:
-                    if span.ended_at is None:
-                        _end(span, event, "stopped")
+                for span in self._open_spans():
+                    _end(span, event, "stopped")
+            case ev.WorkflowForked() if before is not None:
+                for span in self._open_spans():  # the time until someone forked is no part of a call
+                    span.started_at += event.timestamp - before
             case _:
                 if (key := span_key(event)) and (found := self._span(key, event)):
                     _advance(found, event)
+
+    def _open_spans(self) -> list[Span]:
+        return [span for span in self._spans if span.ended_at is None]
 
     def _span(self, key: str, event: Event) -> Span | None:
         payload = event.payload

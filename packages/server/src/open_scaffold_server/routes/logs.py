@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from open_scaffold import Event, InvalidInput, Prompt
+from open_scaffold import Event, InvalidInput, Prompt, VerifyReport, verify
 from open_scaffold_server.outlines import Outline, span_key
 from open_scaffold_server.routes.common import Given, PageSize, Position, route
 from open_scaffold_server.routing import Call
@@ -80,3 +80,12 @@ async def read_outline(call: Call, id: str, query: Around) -> Outline:
     if position > info.length:
         raise InvalidInput(f"Session {id} has no position {position}. Give 0 to {info.length}.", session_id=id)
     return await call.backend.outlines.at(call.sessions, info, position, query.limit)
+
+
+@route("GET", "/sessions/{id}/verify")
+async def verify_session(call: Call, id: str) -> VerifyReport:
+    """Replay this server's code against the session. It calls no model, step or tool, and writes nothing."""
+    name = (await call.sessions.get(id)).workflow
+    if name not in call.backend.workflows:
+        raise InvalidInput(f"This server does not have the code of {name!r}.", code="UNKNOWN_WORKFLOW")
+    return await verify(call.backend.workflows[name], id, runtime=call.runtime)

@@ -1,0 +1,112 @@
+// A session's name, totals and controls.
+
+import { download, get, post, remove, sessionPath } from "./api.js";
+import { brief, dollars, duration, moment, number, shortId, tokens } from "./format.js";
+import { useAction } from "./loading.js";
+import { compareLink, go, sessionLink } from "./places.js";
+import { Dialog, html, Problem, Status, Text } from "./ui.js";
+import { useState } from "./vendor/hooks.js";
+
+export function Facts({ info }) {
+  const until = info.status === "running" ? Date.now() : Date.parse(info.updatedAt);
+  const facts = [
+    ["Started", moment(info.createdAt)],
+    ["Took", duration(until - Date.parse(info.createdAt))],
+    [
+      "Tokens",
+      tokens(info.usage) > 0 && `${number(info.usage.inputTokens)} in, ${number(info.usage.outputTokens)} out`,
+    ],
+    ["Cost", dollars(info.usage.usd)],
+    ["Wakes", info.wakeAt && moment(info.wakeAt)],
+    ["Child of", info.parent && html`<a href=${sessionLink(info.parent)}>${shortId(info.parent)}</a>`],
+    [
+      "Fork of",
+      info.forkedFrom &&
+        html`<a href=${sessionLink(info.forkedFrom, { at: info.forkedAt })}
+          >${shortId(info.forkedFrom)} at ${number(info.forkedAt)}</a
+        >`,
+    ],
+    ...Object.entries(info.metadata)
+      .slice(0, 6)
+      .map(([name, value]) => [brief(name, 30), brief(value, 60)]),
+  ];
+  return html`<dl class="facts">
+    ${facts.map(
+      ([name, value]) =>
+        value &&
+        html`<div>
+          <dt>${name}</dt>
+          <dd>${value}</dd>
+        </div>`,
+    )}
+  </dl>`;
+}
+
+export function Heading({ info, served }) {
+  const { id, status } = info;
+  const [run, error, busy] = useAction();
+  const [doubted, setDoubted] = useState(null);
+  const [report, setReport] = useState(null);
+  const control = (name) => () => post(sessionPath(id, `/${name}`));
+  const actions = [
+    { name: "Pause", offered: ["queued", "running", "waiting"].includes(status), act: control("pause") },
+    { name: "Resume", offered: ["paused", "failed", "interrupted"].includes(status), act: control("resume") },
+    { name: "Verify", offered: served, act: () => get(sessionPath(id, "/verify")).then(setReport) },
+    { name: "Export", offered: true, act: () => download(sessionPath(id, "/export"), `${id}.jsonl`) },
+    {
+      name: "Abort",
+      offered: !["completed", "aborted"].includes(status),
+      warning: "The work in flight is cancelled, and the session cannot be resumed. It can still be forked.",
+      act: control("abort"),
+    },
+    {
+      name: "Delete",
+      offered: status !== "running" && !info.parent,
+      warning: "Its log and its children are removed for good. Its forks live on.",
+      act: () => remove(sessionPath(id)).then(() => go("#/")),
+    },
+  ];
+  const button = (action) =>
+    html`<button
+      key=${action.name}
+      disabled=${busy}
+      onClick=${() => (action.warning ? setDoubted(action) : run(action.act))}
+    >
+      ${action.name}
+    </button>`;
+  return html`
+    <header class="heading">
+      <h1>${info.workflow} <code>${id}</code> <${Status} status=${status} /></h1>
+      <div class="buttons">
+        ${info.forkedFrom && html`<a class="button primary" href=${compareLink(info.forkedFrom, id)}>Compare with parent</a>`}
+        ${actions.filter((action) => action.offered).map(button)}
+      </div>
+      <${Facts} info=${info} />
+    </header>
+    <${Problem} error=${error} />
+    ${report && html`<${Report} id=${id} report=${report} onClose=${() => setReport(null)} />`}
+    ${
+      doubted &&
+      html`<${Dialog} title="${doubted.name} this session?" onClose=${() => setDoubted(null)}>
+        <p>${doubted.warning}</p>
+        <div class="buttons">
+          <button onClick=${() => setDoubted(null)}>Cancel</button>
+          <button class="danger" onClick=${() => (setDoubted(null), run(doubted.act))}>${doubted.name}</button>
+        </div>
+      <//>`
+    }
+  `;
+}
+
+function Report({ id, report: { ok, resumable, position, difference }, onClose }) {
+  const verdict = ok ? "agrees with" : resumable ? "differs from, but can continue," : "cannot continue";
+  return html`
+    <${Dialog} title="The server's code ${verdict} this session" onClose=${onClose}>
+      ${ok ? html`<p>It makes every prompt, patch and route that the log holds.</p>` : html`<${Text} class="code" text=${difference} />`}
+      <div class="buttons">
+        ${!ok && html`<a class="button" href=${sessionLink(id, { at: position + 1, view: "log" })} onClick=${onClose}>Go to event ${number(position)}</a>`}
+        <button onClick=${onClose}>Close</button>
+      </div>
+    <//>
+  `;
+}

@@ -1,0 +1,86 @@
+import { ago, moment, shortId } from "./format.js";
+import { readPages, useListener, useLoad } from "./loading.js";
+import { sessionLink } from "./places.js";
+import { Empty, html, Icon, isTyping, Problem, Status } from "./ui.js";
+import { useRef, useState } from "./vendor/hooks.js";
+
+const STATUSES = ["queued", "running", "waiting", "paused", "interrupted", "completed", "failed", "aborted"];
+const PAGE = 50;
+const THEME = "scaffold-theme";
+
+const root = document.documentElement;
+root.dataset.theme = localStorage.getItem(THEME) ?? "";
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (root.dataset.theme || system) === "dark" ? "light" : "dark";
+  localStorage.setItem(THEME, (root.dataset.theme = next === system ? "" : next));
+}
+
+export function Sidebar({ page, ids, inbox, online, version, workflows }) {
+  const [filter, setFilter] = useState({});
+  const [size, setSize] = useState(PAGE);
+  const [found, error] = useLoad(() => readPages("sessions", filter, size), [filter, size, version]);
+  const search = useRef();
+  useListener(document, "keydown", (event) => {
+    if (event.key === "/" && !isTyping(event)) (event.preventDefault(), search.current.focus());
+  });
+  const narrow = (name) => (event) => setFilter({ ...filter, [name]: event.target.value.trim() });
+  const asked = inbox?.sessions.reduce((sum, info) => sum + info.pending.length, 0);
+  const named = [
+    ...(workflows ?? []).map((each) => each.name),
+    ...(found?.sessions ?? []).map((each) => each.workflow),
+  ];
+  const names = [...new Set([...named, filter.workflow])].filter(Boolean).sort();
+  return html`
+    <nav class="sidebar" aria-label="Sessions">
+      <header>
+        <a class="brand" href="#/"><img src="inspector/icon.svg" alt="" />Open Scaffold</a>
+        <button class="quiet" aria-label="Switch between light and dark" onClick=${switchTheme}>
+          <${Icon} name="theme" />
+        </button>
+      </header>
+      <div class="pages">
+        <a href="#/" aria-current=${!page}>Workflows</a>
+        <a href="#/inbox" aria-current=${page === "inbox"}>
+          Inbox ${asked > 0 && html`<span class="badge">${asked}${inbox.more && "+"}</span>`}
+        </a>
+      </div>
+      <div class="filters">
+        <input
+          ref=${search}
+          type="search"
+          placeholder="Find by id"
+          aria-label="Find by id"
+          onInput=${narrow("idPrefix")}
+        />
+        <select aria-label="Filter by workflow" onChange=${narrow("workflow")}>
+          <option value="">Any workflow</option>
+          ${names.map((name) => html`<option key=${name} value=${name}>${name}</option>`)}
+        </select>
+        <select aria-label="Filter by status" onChange=${narrow("status")}>
+          <option value="">Any status</option>
+          ${STATUSES.map((status) => html`<option>${status}</option>`)}
+        </select>
+      </div>
+      <div class="sessions">
+        ${online && html`<${Problem} error=${error} />`}
+        ${found?.sessions.map((info) => html`<${Row} key=${info.id} info=${info} current=${ids.includes(info.id)} />`)}
+        ${found?.sessions.length === 0 && html`<${Empty}>No sessions.<//>`}
+        ${found?.more && html`<button class="link more" onClick=${() => setSize(size + PAGE)}>Show older</button>`}
+      </div>
+      <footer class=${online ? "online" : "offline"} role="status">${online ? "Live" : "Reconnecting…"}</footer>
+    </nav>
+  `;
+}
+
+const Row = ({ info, current }) => html`
+  <a href=${sessionLink(info.id)} aria-current=${current}>
+    <strong>
+      ${info.parent ? html`<${Icon} name="child" />` : info.forkedFrom && html`<${Icon} name="fork" />`}${info.workflow}
+    </strong>
+    <time title=${moment(info.updatedAt)}>${ago(info.updatedAt)}</time>
+    <code>${shortId(info.id)}</code>
+    <${Status} status=${info.status} />
+  </a>
+`;
