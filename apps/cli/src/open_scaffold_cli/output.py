@@ -80,8 +80,20 @@ def print_json(value: Any, indent: int | None = 2) -> None:
 def highlighted_json(value: Any) -> RenderableType:
     from rich.highlighter import JSONHighlighter
 
-    text = json_text(value)
+    text = _folded(value, "")
     return JSONHighlighter()(text) if len(text) < 100_000 else Text(text)
+
+
+def _folded(value: Any, indent: str) -> str:
+    """JSON in which whatever is short stays on one line."""
+    line, inner = json_text(value, None), f"{indent}  "
+    if not isinstance(value, dict | list) or not value or (indent and len(indent) + len(line) <= 96):
+        return line
+    if isinstance(value, list):
+        parts = [_folded(each, inner) for each in value]
+    else:
+        parts = [f"{json_text(key)}: {_folded(each, inner)}" for key, each in value.items()]
+    return f"{line[0]}\n{inner}" + f",\n{inner}".join(parts) + f"\n{indent}{line[-1]}"
 
 
 @contextmanager

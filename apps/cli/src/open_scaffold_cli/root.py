@@ -117,10 +117,12 @@ def _load(name: str, listed: Listed) -> Any:
     except ModuleNotFoundError as error:
         typer.echo(f"Error: scaffold {name} cannot be loaded: {error}. Install the packages that it needs.", err=True)
         raise typer.Exit(2) from error
-    if not isinstance(app, typer.Typer):
-        function, app = app, new_app()
-        app.command(name, help=f"{listed.summary}\n\n{inspect.getdoc(function)}")(function)
-    command = typer.main.get_command(app)
+    if isinstance(app, typer.Typer):
+        command: Any = typer.main.get_group(app)
+    else:
+        single = new_app()
+        single.command(name, help=f"{listed.summary}\n\n{inspect.getdoc(app)}")(app)
+        command = typer.main.get_command(single)
     command.name = name
     return command
 

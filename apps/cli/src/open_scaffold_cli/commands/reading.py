@@ -79,12 +79,12 @@ async def show(
         return
     for name, value in _facts(info):
         say((f"{name:<9}", "dim"), value)
+    say(("\nstate" + ("" if at is None else f" after {count(at, 'event')}"), "dim"))
+    console().print(highlighted_json(state), soft_wrap=True)
     for request, answering in zip(info.pending, respond_commands(info, database), strict=True):
         say()
         View().print(question_lines(request))
         say(("    Answer with: ", "dim"), answering)
-    say(("\nstate" + ("" if at is None else f" after {count(at, 'event')}"), "dim"))
-    console().print(highlighted_json(state), soft_wrap=True)
 
 
 @command

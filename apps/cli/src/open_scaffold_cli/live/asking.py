@@ -20,6 +20,7 @@ from open_scaffold_cli.text import brief, safe
 T = TypeVar("T")
 
 _HINTS = {"approval": "yes or no", "choice": "your choice", "freeform": "your answer", "form": "JSON"}
+_FIELD_HINTS = {"string": "text", "boolean": "yes or no", "integer": "whole number", "number": "number"}
 _TOOL_HINT = "yes, no, no: REASON, or other arguments as JSON"
 
 
@@ -115,8 +116,8 @@ class _Field:
         only = kinds[0] if len(kinds) == 1 else {}
         self._nullable, self._required = len(kinds) < len(branches), required
         self._options, self._type = only.get("enum"), only.get("type")
-        words = {"string": only.get("format", "text"), "boolean": "yes or no", "integer": "number", "number": "number"}
-        self.hint = ", ".join(map(label, self._options)) if self._options else words.get(str(self._type), "JSON")
+        kind = only.get("format") or _FIELD_HINTS.get(str(self._type), "JSON")
+        self.hint = ", ".join(map(label, self._options)) if self._options else kind
 
     def spelling(self, value: Any) -> str:
         if value is None:
@@ -135,4 +136,12 @@ class _Field:
             return []
         if self._options:
             return [option(self._options, text)]
+        if self._type in ("integer", "number"):
+            return [self._number(text)]
         return [yes_or_no(text) if self._type == "boolean" else parse_json(text, "That")]
+
+    def _number(self, text: str) -> float:
+        try:
+            return int(text) if self._type == "integer" else float(text)
+        except ValueError:
+            raise InvalidAnswer(f"{brief(text, 40)!r} is not a {self.hint}.") from None

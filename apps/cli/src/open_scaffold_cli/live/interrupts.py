@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import os
 import signal
 import threading
@@ -15,6 +16,8 @@ from open_scaffold_cli.invoking import WAITING, unwrapped
 
 _LAST_CHANCE = 2.0
 """Seconds for cancelled work to clean up. Code that blocks the event loop, or a thread, cannot be cancelled."""
+_TIME_TO_CLOSE = 10.0
+"""Seconds more for a command whose work did stop. Python itself would then wait for abandoned threads."""
 _SHOW_CURSOR = b"\x1b[?25h\n"
 
 
@@ -27,11 +30,10 @@ async def interruptible(
     If the process lingers after that, it prints `last_words()` and exits with `status`, as safely as in any crash.
     """
     loop, asked, scope = asyncio.get_running_loop(), anyio.Event(), anyio.CancelScope()
-    signals = 0
+    counter = itertools.count(1)
 
     def on_signal(number: int, frame: object) -> None:
-        nonlocal signals
-        signals += 1
+        signals = next(counter)  # a local, as the next signal may interrupt this handler
         loop.call_soon_threadsafe(asked.set if signals == 1 else scope.cancel)
         if signals == 2:
             timer = threading.Timer(_LAST_CHANCE, give_up)
@@ -39,7 +41,9 @@ async def interruptible(
             timer.start()
 
     def give_up() -> None:
-        if not scope.cancelled_caught:
+        if scope.cancelled_caught:
+            threading.main_thread().join(_TIME_TO_CLOSE)
+        else:
             with suppress(OSError):
                 os.write(2, (_SHOW_CURSOR if os.isatty(2) else b"") + last_words().encode())
         os._exit(status)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -227,7 +228,8 @@ def _line(mark: str, style: str, name: str, detail: str = "") -> Text:
 
 
 def _cause(error: Mapping[str, Any]) -> str:
-    return brief((error.get("cause") or {}).get("message") or error.get("message", ""), 160)
+    """The line already names the work, which is how its error begins."""
+    return brief(re.sub(r"^\w+ '.*?' failed( on item \d+)?: ", "", error.get("message", "")), 160)
 
 
 def _arguments(arguments: Mapping[str, Any] | str) -> str:

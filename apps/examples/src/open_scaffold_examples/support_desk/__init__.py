@@ -4,7 +4,8 @@ scaffold demo
 scaffold run open_scaffold_examples.support_desk:desk --model PREFIX:NAME --input-file tickets.yaml
 """
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -39,24 +40,26 @@ class Desk:
 
 TICKETS = [
     Ticket("T-1", "It would be nice if you added a dark mode some day."),
-    Ticket("T-2", "I was charged twice for my subscription. I need a refund today, this is urgent!"),
-    Ticket("T-3", "The settings page crashes now and then. It can wait until next week."),
+    Ticket("T-2", "Urgent! I was charged twice on my invoice and need a refund."),
+    Ticket("T-3", "The settings page shows an error now and then. No hurry."),
     Ticket("T-4", "Do you ship to Portugal, and with which carrier?"),
 ]
 
 # A very small model follows examples far better than it follows instructions.
-EXAMPLES = {
-    "My invoice has the wrong amount. Fix it right now, it is urgent!": '{"topic": "billing", "priority": "high"}',
-    "Search shows an error sometimes. It can wait.": '{"topic": "bug", "priority": "low"}',
-    "Do you deliver parcels to Norway?": '{"topic": "shipping", "priority": "low"}',
-    "Please add an export button, that would be nice.": '{"topic": "feature request", "priority": "low"}',
+EXAMPLE_LABELS = {
+    "Search shows an error sometimes. It can wait.": Label("bug", "low"),
+    "Urgent! My invoice is wrong and I was overcharged.": Label("billing", "high"),
+    "Please add an export button, that would be nice.": Label("feature request", "low"),
+    "Urgent! My parcel is lost.": Label("shipping", "high"),
+    "Do you deliver to Norway?": Label("shipping", "low"),
+    "A small typo shows on the help page. No hurry.": Label("bug", "low"),
 }
 EXAMPLE_TICKET = "My order arrived broken. I need a replacement this week!"
 FULL_REPLY = (
     "I am sorry that your order arrived broken. I have asked our team to send you a replacement right away. "
     "We will email you as soon as it is done. Thank you for your patience."
 )
-SHORT_REPLY = "Sorry about the broken order! Your replacement is on its way."
+SHORT_REPLY = "So sorry about the broken order! We will send your replacement today."
 
 
 def take_tickets(tickets: list[Ticket] | None, desk: Desk) -> None:
@@ -70,8 +73,10 @@ def most_urgent(desk: Desk) -> Ticket:
 
 
 def sorting_prompt(desk: Desk, ticket: Ticket) -> list[Message]:
-    shown = [each for text, label in EXAMPLES.items() for each in (Message("user", text), Message("assistant", label))]
-    return [*shown, Message("user", ticket.text)]
+    messages = []
+    for text, label in EXAMPLE_LABELS.items():
+        messages += [Message("user", text), Message("assistant", json.dumps(asdict(label)))]
+    return [*messages, Message("user", ticket.text)]
 
 
 def writing_prompt(desk: Desk) -> list[Message]:
@@ -88,6 +93,10 @@ def send(desk: Desk) -> str:
     """A real desk would call its mail service here, with `context().key` as the idempotency key."""
     context().emit("reply:sent", {"ticket": most_urgent(desk).id})
     return f"Replied to {most_urgent(desk).id}."
+
+
+def hand_over(desk: Desk) -> str:
+    return f"Left {most_urgent(desk).id} to a person."
 
 
 def after_review(desk: Desk) -> str:
@@ -114,9 +123,7 @@ writer = agent(
 )
 
 sender = step("sender", state=Desk, run=send, update=assign("outcome"))
-clerk = step(
-    "clerk", state=Desk, run=lambda desk: f"Left {most_urgent(desk).id} to a person.", update=assign("outcome")
-)
+clerk = step("clerk", state=Desk, run=hand_over, update=assign("outcome"))
 
 desk = workflow(
     "support-desk",

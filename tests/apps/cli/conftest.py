@@ -1,0 +1,3 @@
+from tests.apps.cli.driving import scaffold
+
+__all__ = ["scaffold"]
