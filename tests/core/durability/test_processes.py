@@ -1,6 +1,7 @@
 """Real processes on one SQLite file."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -161,6 +162,29 @@ async def test_a_worker_takes_over_from_a_killed_process_with_the_same_key(runti
     cut_short, again, second = keys(folder, id)
     assert cut_short == again != second
     assert [each.attempt for each in await payloads(runtime, id, "step:started")] == [1, 1, 1]
+
+
+async def test_sigterm_lets_a_worker_finish_the_work_in_flight(runtime, folder):
+    async def begun():
+        return keys(folder, id)
+
+    target, id = folder / "served.py", (await runtime.sessions.start("gated")).id
+    target.write_text(
+        "from pathlib import Path\nfrom tests.core.durability.rival import flows\n"
+        "gated = flows(Path(__file__).parent)['gated']\n"
+    )
+    command = [Path(sys.executable).with_name("scaffold"), "worker", target, "--database", folder / "shared.db"]
+    with subprocess.Popen(command, env={**os.environ, "PYTHONPATH": str(ROOT)}) as worker:
+        try:
+            await eventually(begun)
+            worker.terminate()
+            with pytest.raises(subprocess.TimeoutExpired):
+                worker.wait(0.3)
+            (folder / id).touch()
+            assert worker.wait(60) == 0
+        finally:
+            worker.kill()
+    assert len(keys(folder, id)) == len((await runtime.sessions.state(id))["out"]) > 0
 
 
 @pytest.mark.timeout(900)

@@ -53,6 +53,7 @@ async def test_steps_that_finish_in_another_order_after_a_restart_reach_their_ow
                 if len(ran) == 3:
                     return await execution.result()
                 process.cancel()
+        return None
 
     ran = []
     async with scripted() as runtime:

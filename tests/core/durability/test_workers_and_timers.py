@@ -9,6 +9,7 @@ from open_scaffold import (
     Retry,
     SessionExists,
     StepError,
+    StoreError,
     WaitTimeout,
     context,
     execute,
@@ -210,6 +211,29 @@ async def test_the_deadline_decides_whether_an_answer_counts_not_the_time_of_the
         [""],
         ["nobody"],
     ]
+
+
+async def test_a_childs_overdue_question_times_out_whatever_crashes_on_the_way(runtime, clock):
+    flow, store = one_phase(run=subflow(asking(TIMED))), runtime.store
+    append, post = store.append, store.post
+
+    async def lose_the_question(lease, events, *rest):
+        if lease.session_id == "s" and any(event.name == "input:requested" for event in events):
+            raise StoreError("The process died.", retryable=False)
+        return await append(lease, events, *rest)
+
+    async def die_after_posting(*letter):
+        await post(*letter)
+        raise StoreError("The process died.", retryable=False)
+
+    for writes in ((lose_the_question, post), (append, die_after_posting)):
+        store.append, store.post = writes
+        with pytest.raises(StoreError):
+            await run(flow, runtime=runtime, session_id="s")
+        clock.advance(DAY)
+    store.post = post
+    with anyio.fail_after(60):
+        assert (await run(flow, runtime=runtime, session_id="s")).status == "completed"
 
 
 async def test_a_step_goes_on_with_the_attempts_that_remain(runtime, clock):

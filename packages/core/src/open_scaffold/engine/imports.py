@@ -162,21 +162,20 @@ class _Log:
 
     def _fold(self, event: ev.Event) -> None:
         """A rewritten update may have lost its source. A fork's or a migration's is told by the event beside it."""
-        if self.events and self.cursor.state_version is not None:
+        if (version := self.cursor.state_version) is not None:
             last, payload = self.events[-1], event.payload
             if isinstance(last.payload, ev.WorkflowForked) and _holds_state(event):
                 event = replace(event, payload=replace(payload, source="fork"))
-            elif isinstance(payload, ev.WorkflowConfigured) and payload.version > self.cursor.state_version:
-                if _holds_state(last):
-                    last = replace(last, payload=replace(last.payload, source="deploy", version=payload.version))
-                    self.events[-1], self.cursor = last, fold(self._before_last, last)
+            elif isinstance(payload, ev.WorkflowConfigured) and payload.version > version and _holds_state(last):
+                last = replace(last, payload=replace(last.payload, source="deploy", version=payload.version))
+                self.events[-1], self.cursor = last, fold(self._before_last, last)
         self._before_last, self.cursor = self.cursor, fold(self.cursor, event)
         self.events.append(event)
 
     def _update(self, update: ev.StateUpdated) -> None:
         if update.state is not UNSET:
             self._state = apply_patches(update.state, [])  # a checked copy
-        elif self._state is None or update.patches is UNSET:
+        elif self._state is None or not isinstance(update.patches, list):
             raise FormatError("The first state:updated must hold a state, and each later one a state or patches.")
         else:
             self._state = apply_in_place(self._state, update.patches)
