@@ -16,7 +16,9 @@ def command(root, *arguments):
     """Seconds of wall clock and of CPU for a whole process, its start included."""
     before, began = os.times(), time.perf_counter()
     program = [sys.executable, "-m", "open_scaffold_cli", "board", *arguments]
-    subprocess.run(program, cwd=root, stdout=subprocess.DEVNULL, check=True)
+    # An installed package has its bytecode.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(root / "bytecode")}
+    subprocess.run(program, cwd=root, env=env, stdout=subprocess.DEVNULL, check=True)
     after = os.times()
     cpu = after.children_user + after.children_system - before.children_user - before.children_system
     return time.perf_counter() - began, cpu
@@ -43,6 +45,7 @@ def main(tasks):
         }
         repository.write(files)
         root = repository.root
+        command(root, "status")
         rows = [("`add`, all files", command(root, "add", *files), "")]
         claimed = sorted(claims(root, min(tasks, 500)))
         rows.append(("a claim, median", statistics.median_low(claimed), "20 ms"))

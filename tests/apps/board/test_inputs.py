@@ -40,17 +40,19 @@ def rows(text):
 @pytest.mark.parametrize(
     "text",
     [
-        "ID: 007\nPRIORITY: P1\nCOMPLEXITY: L\nROLE: test\nBRANCH: 1.10\nSKIP_PR: true\nBLOCKED_BY: a, b\n# Fix it\nRole: x",
+        "ID: 007\nPRIORITY: P1\nCOMPLEXITY: L\nROLE: test\nBRANCH: 1.10\nSKIP_PR: true\nBLOCKED_BY: a, b\n"
+        "# Fix it\nText.\nRole: x",
         "# Fix it\nid: 007\npriority: p1\nComplexity: High\nCREATED_BY: me\nRole: TEST\nbranch: 1.10\nskip-pr: Yes\n"
         "Blocked by:\n- a\n- b\n## Notes\nROLE: x",
-        "---\nId: 007\nPriority: P1\ncomplexity: xl\nrole: test\nbranch: 1.10\nSKIP_PR: on\nblocked_by: [a, b]\n---\n# Fix it",
+        "---\nId: 007\nPriority: P1\ncomplexity: xl\nrole: test\nbranch: 1.10\nSKIP_PR: on\nblocked_by: [a, b]\n"
+        "---\n# Fix it",
         "# Fix it\n**ID:** 007\n**Priority**: 1\n**Complexity:** high\nROLE: test\nBRANCH: `1.10`\nSKIP_PR: TRUE\n"
         "BLOCKED_BY: [a b]",
     ],
     ids=["lines", "after a heading", "front matter", "bold"],
 )
 def test_a_task_reads_the_same_however_it_is_written(tmp_path, save, text):
-    (tmp_path / "t.md").write_bytes(save(text.replace("\nRole: x", "\nText.\nRole: x")))
+    (tmp_path / "t.md").write_bytes(save(text))
     assert replace(read_task(tmp_path / "t.md"), text="") == Task(
         id="007",
         title="Fix it",

@@ -43,6 +43,9 @@ def test_shadow_follows_the_folders_and_changes_nothing(project, old):
     project.run()
     assert project.queues() == before | {"over": "done", "tired": "incoming"}
     assert (old.places(), project.json("show", "tired")["attempts"]) == (before, 2)
+    old.move("new", "needs_continuation")
+    old.migrate()
+    assert project.json("show", "new")["attempts"] == 2
     assert "Move its file instead" in project("cancel", "new", status=2).stderr
 
 

@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 from returns.result import Result, Success
 
-from open_scaffold import ConfigError, ScaffoldError, Usage
+from open_scaffold import ConfigError, ScaffoldError, StreamChunk, Usage
 from open_scaffold.providers import ClaudeCodeProvider, ModelRequest, Reply
 from open_scaffold.services import Stream, unwrap
 from open_scaffold_board.attempts import Run
@@ -30,6 +30,7 @@ SETUP_FAULTS = frozenset({"INVALID_CONFIG", "MISSING_EXTRA", "AUTH_FAILED", "RAT
 """Errors that say nothing about the task, so they count as no attempt."""
 
 _MAX_REPLY = 500_000
+_MAX_SHOWN = 20_000
 _CANNOT_START = (126, 127)
 _READING = ["Read", "Glob", "Grep", *(f"Bash(git {verb}:*)" for verb in ("status", "diff", "log", "show"))]
 _WRITING = ["Edit(./**)", "Write(./**)", *(f"Bash(git {verb}:*)" for verb in ("add", "commit", "mv", "rm", "restore"))]
@@ -74,6 +75,7 @@ class Wrapper:
         }
         if agent.command:
             run, usage = await self._command(agent, agent.command, worktree, env, request.prompt), None
+            stream(StreamChunk("text", run.reply[-_MAX_SHOWN:] or "(no output)"))
         else:
             run, usage = await self._claude_code(agent, worktree, env, request, stream)
         return Success(Reply(msgspec.to_builtins(run), usage=usage, turns=run.turns or 1))
@@ -145,7 +147,9 @@ class Wrapper:
     def _allowed_tools(self, agent: Agent) -> list[str]:
         if agent.allowed_tools is not None:
             return [agent.allowed_tools] if isinstance(agent.allowed_tools, str) else agent.allowed_tools
-        if agent.role == PLAN or agent.lightweight:
+        if agent.role == PLAN:
+            return [*_READING, "Edit(./PLAN.md)", "Write(./PLAN.md)"]
+        if agent.lightweight:
             return _READING
         # Commas and brackets would end the rule.
         checks = [f"Bash({check})" for check in self._settings.check_commands if not re.search(r"[(),\n]", check)]

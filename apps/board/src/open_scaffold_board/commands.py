@@ -1,4 +1,4 @@
-"""`scaffold board`."""
+"""`scaffold board`. What runs sessions is imported where it is needed, which keeps `status` quick."""
 
 from __future__ import annotations
 
@@ -15,15 +15,12 @@ from open_scaffold import InvalidInput, open_runtime
 from open_scaffold_board import views
 from open_scaffold_board.attempts import some
 from open_scaffold_board.board import Board, find_board, open_board
-from open_scaffold_board.driver import attempts_of, tell_endings
 from open_scaffold_board.folders import Folders, Stage
 from open_scaffold_board.plans import parse_plan
 from open_scaffold_board.problems import problems
-from open_scaffold_board.runner import Runner
 from open_scaffold_board.settings import TEMPLATE, read_settings
 from open_scaffold_board.task_files import read_task
 from open_scaffold_board.tasks import QUEUES, Entry, Queue, Task, branch_of
-from open_scaffold_board.worktrees import Worktree
 from open_scaffold_cli import kit
 from open_scaffold_workspace import read_text
 
@@ -63,19 +60,20 @@ async def add(
     replace: Annotated[bool, typer.Option("--replace", help="Read a known task anew, and begin it again.")] = False,
 ) -> int:
     """Add task files. Adding one twice changes nothing."""
-    status = kit.DONE
+    status, outcomes = kit.DONE, []
     with open_board(await find_board()) as board:
         tips: dict[str, str | None] = {}
         for path in files:
             try:
                 task = read_task(path)
-                kit.say((task.id, "bold"), " ", await _ingest(board, task, kit.safe(path.resolve()), replace))
+                outcomes.append([task.id, await _ingest(board, task, kit.safe(path.resolve()), replace)])
             except InvalidInput as error:
                 kit.report(error)
                 status = kit.WRONG_INPUT
                 continue
             if task.branch not in tips:
                 tips[task.branch] = await board.tip(task.branch)
+        kit.print_table([], outcomes)
         missing = [f"There is no branch {name!r} yet, so its tasks cannot start." for name in tips if not tips[name]]
         views.warn([*missing, *problems(board, None)])
         await _pass_on(board)
@@ -91,6 +89,8 @@ async def run(
 
     Several processes may share a board. Ctrl-C lets the attempts under way finish; a second one stops them.
     """
+    from open_scaffold_board.runner import Runner
+
     with open_board(await find_board()) as board:
         runner = Runner(board, read_settings(board.settings_file), views.news, until_idle=until_idle)
 
@@ -130,11 +130,13 @@ async def status(as_json: kit.Json = False) -> None:
 @kit.command
 async def show(id: TaskId, as_json: kit.Json = False) -> None:
     """Show one task: its attempts, metrics, reasons and diff."""
+    from open_scaffold_board.driver import attempts_of
+
     with open_board(await find_board()) as board:
         entry = board.queues.entry(id)
         task, waits = board.queues.task(id), board.queues.waits_for(id)
         children = [child.id for child in board.queues.entries("parent = ?", id)]
-        path = Worktree(board, entry.id).path
+        path = board.worktrees / entry.id
         worktree = str(path) if path.exists() else None
         async with open_runtime(board.sessions_file) as runtime:
             sessions = await attempts_of(runtime, entry)
@@ -241,5 +243,7 @@ async def _pass_on(board: Board) -> None:
     """Bring files and sessions into line with a change that was made by hand."""
     views.warn(Folders(board).move_files())
     if board.queues.endings():
+        from open_scaffold_board.driver import tell_endings
+
         async with open_runtime(board.sessions_file) as runtime:
             await tell_endings(board, runtime)

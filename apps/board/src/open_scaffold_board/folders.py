@@ -95,6 +95,8 @@ class Folders:
                 if file is not None and _QUEUE_OF[file.folder] != queue:
                     self._queues.new_life(self._queues.entry(id))
                     self._follow(id, file)
+                elif file is not None and file.folder == _CONTINUED:
+                    self._follow(id, file)
             return found + list(self._broken_rules(survey))
 
     def disagreements(self) -> list[str]:
