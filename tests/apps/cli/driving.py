@@ -38,7 +38,7 @@ class Ran(NamedTuple):
     def refused(self, *words, status=2):
         """Assert one message with those words, and no traceback."""
         assert self.status == status, self
-        assert self.err.count("Error: ") >= 1 and self.err.count("\nError: ") <= 1, self
+        assert f"\n{self.err}".count("\nError: ") == 1, self
         assert "Traceback" not in self.out + self.err
         assert [word for word in words if word not in self.err] == [], self.err
 

@@ -1,12 +1,11 @@
 """run, resume and respond with no terminal."""
 
 import shlex
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.apps.cli.driving import FLOWS, finish, process, wait_at
+from tests.apps.cli.driving import FLOWS, elsewhere, finish, process, wait_at
 from tests.apps.cli.flows import HOSTILE
 
 
@@ -89,6 +88,14 @@ def test_a_failure_shows_the_users_line_and_can_be_resumed(scaffold):
     assert scaffold(*printed_command(ran.out, "Once that is fixed")).status == 0
 
 
+def test_the_runtimes_warnings_are_printed_but_a_failure_only_once(scaffold):
+    assert elsewhere("run", f"{FLOWS}:failing").err.count("KeyError") == 1
+    scaffold("run", f"{FLOWS}:blog", "--session-id", "post")
+    scaffold("signal", "post", "unexpected")
+    scaffold("respond", "post", "yes")
+    assert "has no on_signal" in elsewhere("resume", FLOWS, "post").err
+
+
 def test_a_resume_can_set_a_budget(scaffold):
     scaffold("run", f"{FLOWS}:blog", "--session-id", "s")
     scaffold("respond", "s", "no")
@@ -126,7 +133,7 @@ def test_a_closed_pipe_neither_stops_a_run_nor_makes_noise(scaffold):
         assert (started.stderr.read(), started.wait()) == ("", 0)
     assert scaffold("show", "s", "--json").json["status"] == "completed"
     for options in [(), ("--json",)]:
-        with process("events", "s", *options, stdout=subprocess.PIPE) as started:
+        with process("events", "s", *options) as started:
             started.stdout.close()
             assert (started.stderr.read(), started.wait()) == ("", 141)
 

@@ -35,9 +35,9 @@ def test_all_four_questions_are_asked_in_place(scaffold):
 
 def test_tools_are_approved_in_place(scaffold):
     with terminal("run", f"{FLOWS}:tidy", "-i", "a.txt b.txt") as screen:
-        screen.wait_for('"path": "a.txt"')
+        screen.wait_for("a.txt")
         screen.answer("no: REASON", "yes" + ENTER)
-        screen.wait_for('"path": "b.txt"')
+        screen.wait_for("b.txt")
         screen.answer("no: REASON", "no: it is needed" + ENTER)
         assert screen.finish() == 0
     assert 'remove(path="a.txt")  → removed a.txt' in screen.text

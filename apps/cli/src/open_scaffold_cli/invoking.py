@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import io
-import logging
 import os
 import re
 import sys
@@ -21,6 +20,7 @@ import typer
 
 import open_scaffold
 from open_scaffold import AgentError, ScaffoldError, StateError, Status, StepError, WorkflowError
+from open_scaffold_cli.logs import printing_warnings
 from open_scaffold_cli.output import discard, only_json, print_json, remark
 
 P = ParamSpec("P")
@@ -50,7 +50,7 @@ def command(function: Callable[P, Awaitable[int | None]]) -> Callable[P, None]:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")
         try:
-            with only_json() if as_json else nullcontext(), _logging():
+            with only_json() if as_json else nullcontext(), printing_warnings():
                 status = anyio.run(_reporting, functools.partial(function, *arguments, **options), as_json)
                 sys.stdout.flush()
         except BrokenPipeError:
@@ -120,18 +120,3 @@ def _users_frame(error: BaseException) -> traceback.FrameSummary | None:
     # An app's own frames are not the user's either.
     own = (frame for frame in reversed(frames) if not frame.filename.startswith(_NOT_THE_USERS))
     return next((frame for frame in own if f"{os.sep}open_scaffold_" not in frame.filename), None)
-
-
-class _Remarks(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        remark((f"{record.levelname.capitalize()}: ", "yellow"), self.format(record))
-
-
-@contextmanager
-def _logging() -> Iterator[None]:
-    """Warnings may quote a model, so unless the user sets up logging they are printed as safe text."""
-    before, logging.lastResort = logging.lastResort, _Remarks(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.lastResort = before

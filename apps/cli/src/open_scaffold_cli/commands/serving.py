@@ -17,6 +17,7 @@ from open_scaffold.services import missing_extra
 from open_scaffold_cli import targets
 from open_scaffold_cli.invoking import DONE, WAITING, command
 from open_scaffold_cli.live.interrupts import interruptible
+from open_scaffold_cli.logs import without_failures
 from open_scaffold_cli.options import Database, Model, ModeOption, Recordings, database_address, without_secrets
 from open_scaffold_cli.output import despite_closed_pipe, say
 from open_scaffold_cli.stored import require_database
@@ -67,9 +68,10 @@ async def worker(
 
     async with open_runtime(**settings) as runtime:
         runtime.bus.subscribe(None, _print_news)
-        async with interruptible(drain, last_words=lambda: f"{_STOPPED_AT_ONCE}\n") as scope, working(runtime):
-            _tell(("Working", "bold"), f" on {_names(workflows)}, from {_shown(database)}. Ctrl-C stops.")
-            await stop.wait()
+        with without_failures():
+            async with interruptible(drain, last_words=lambda: f"{_STOPPED_AT_ONCE}\n") as scope, working(runtime):
+                _tell(("Working", "bold"), f" on {_names(workflows)}, from {_shown(database)}. Ctrl-C stops.")
+                await stop.wait()
     _tell(_STOPPED_AT_ONCE if scope.cancelled_caught else "Stopped.")
     return WAITING if scope.cancelled_caught else DONE
 
@@ -138,6 +140,8 @@ def _print_news(session_id: str, events: Sequence[Event]) -> None:
                 status, detail = "aborted", reason
             case ev.WorkflowFailed(error):
                 status, detail = "failed", error.get("message", "")
+            case ev.AgentRetried(error=error) | ev.StepRetried(error=error):
+                status, detail = "running", f"will try again: {error.get('message', '')}"
             case ev.InputRequested(prompt=prompt):
                 status, detail = "waiting", prompt
             case _:

@@ -17,7 +17,7 @@ from open_scaffold_cli.invoking import command
 from open_scaffold_cli.live.running import outcome
 from open_scaffold_cli.live.view import live_view
 from open_scaffold_cli.options import Database, Json, SessionId, command_line
-from open_scaffold_cli.output import json_text, print_json, print_table, say, styled
+from open_scaffold_cli.output import console, json_text, print_json, print_table, say, styled
 from open_scaffold_cli.stored import find_session, open_existing, stored_events
 from open_scaffold_cli.text import STATUS_STYLES, brief, count, short_id, usage_text
 
@@ -137,7 +137,10 @@ def _patches(state: Any, settings: list[str]) -> list[dict[str, Any]]:
 
 
 def _described(event: Event | None) -> str:
-    return "the end" if event is None else f"{event.position}  {brief(event.name)}  {event_summary(event, 160)}"
+    if event is None:
+        return "the end"
+    lead = f"{event.position}  {brief(event.name)}  "
+    return lead + event_summary(event, max(console().width - len(lead) - 2, 40))
 
 
 def _print_change(change: Change) -> None:

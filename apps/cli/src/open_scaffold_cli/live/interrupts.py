@@ -7,6 +7,7 @@ import itertools
 import os
 import signal
 import threading
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -17,7 +18,9 @@ from open_scaffold_cli.invoking import WAITING, unwrapped
 _LAST_CHANCE = 2.0
 """Seconds for cancelled work to clean up. Code that blocks the event loop, or a thread, cannot be cancelled."""
 _TIME_TO_CLOSE = 10.0
-"""Seconds more for a command whose work did stop. Python itself would then wait for abandoned threads."""
+"""Seconds more for a command whose work did stop."""
+_TIME_TO_EXIT = 0.2
+"""Seconds for Python to exit by itself, which it does not while an abandoned step's thread runs."""
 _SHOW_CURSOR = b"\x1b[?25h\n"
 
 
@@ -36,16 +39,18 @@ async def interruptible(
         signals = next(counter)  # a local, as the next signal may interrupt this handler
         loop.call_soon_threadsafe(asked.set if signals == 1 else scope.cancel)
         if signals == 2:
-            timer = threading.Timer(_LAST_CHANCE, give_up)
-            timer.daemon = True
-            timer.start()
+            threading.Thread(target=see_to_the_exit, daemon=True).start()
 
-    def give_up() -> None:
+    def see_to_the_exit() -> None:
+        main = threading.main_thread()
+        main.join(_LAST_CHANCE)
         if scope.cancelled_caught:
-            threading.main_thread().join(_TIME_TO_CLOSE)
-        else:
+            main.join(_TIME_TO_CLOSE)
+        if main.is_alive():
             with suppress(OSError):
                 os.write(2, (_SHOW_CURSOR if os.isatty(2) else b"") + last_words().encode())
+        else:
+            time.sleep(_TIME_TO_EXIT)
         os._exit(status)
 
     async def stop_gently() -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from msgspec import json
 from rich.text import Text
 
 from open_scaffold import Event, InputRequest, Usage
@@ -214,7 +215,7 @@ def question_lines(request: InputRequest) -> Iterator[Line]:
     yield styled("  ", ("? ", "bold yellow"), (first, "bold"))
     if rest.strip():
         yield Quote(rest)
-    if is_for_tool(request):
+    if is_for_tool(request) and json.encode(request.data["arguments"]).decode() not in request.prompt:
         yield Quote(json_text(request.data["arguments"]), "cyan")
     numbered = is_numbered(request.options or [])
     for number, option in enumerate(request.options or [], 1):

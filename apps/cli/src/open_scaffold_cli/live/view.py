@@ -16,6 +16,7 @@ from rich.text import Text
 from open_scaffold import Event
 from open_scaffold_cli.invoking import unwrapped
 from open_scaffold_cli.live.story import Call, Line, Quote, Story
+from open_scaffold_cli.logs import without_failures
 from open_scaffold_cli.output import console, despite_closed_pipe, is_terminal, styled
 from open_scaffold_cli.text import brief, duration, joined, safe, usage_text
 
@@ -134,7 +135,7 @@ async def live_view() -> AsyncIterator[View]:
     view = View()
     view._start()
     try:
-        with unwrapped():
+        with unwrapped(), without_failures():
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(view._animate)
                 yield view
