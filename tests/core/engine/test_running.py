@@ -4,7 +4,9 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+import anyio
 import pytest
+import svcs
 from returns.io import IOFailure, IOSuccess
 from returns.unsafe import unsafe_perform_io
 
@@ -16,6 +18,7 @@ from open_scaffold import (
     SessionNotFound,
     StateError,
     StepError,
+    StoreError,
     WorkflowError,
     assign,
     compute_state_at,
@@ -236,3 +239,29 @@ def test_importing_the_package_loads_no_sdk():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "open_scaffold" in loaded
     assert not heavy.intersection(loaded)
+
+
+async def test_work_that_fails_because_its_runtime_is_closing_is_not_logged_as_failed(tmp_path):
+    started, closing, stopped = anyio.Event(), anyio.Event(), anyio.Event()
+
+    async def needs_a_service(state):
+        started.set()
+        await closing.wait()
+        raise ConnectionError("closed")
+
+    async def close_service():
+        closing.set()
+        await stopped.wait()
+
+    async def outlive(runtime):
+        with pytest.raises(StoreError, match="closed while this session ran"):
+            await run(one_phase(run=collect(needs_a_service)), runtime=runtime, session_id="s")
+        stopped.set()
+
+    services = svcs.Registry()
+    services.register_value(int, 1, on_registry_close=close_service)
+    async with anyio.create_task_group() as tasks, open_runtime(tmp_path / "a.db", services=services) as runtime:
+        tasks.start_soon(outlive, runtime)
+        await started.wait()
+    async with open_runtime(tmp_path / "a.db") as runtime:
+        assert (await runtime.sessions.get("s")).status == "interrupted"

@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from typing import Any, TypeVar
 
 from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.domain.errors import InvalidInput
 from open_scaffold.domain.results import WorkflowResult
 from open_scaffold.domain.usage import Budget
 from open_scaffold.engine.effect import Effect, execute_workflow, perform
@@ -86,4 +87,6 @@ async def _perform(effect: Effect[S], runtime: Runtime | None) -> WorkflowResult
 
 
 def _or_default(runtime: Runtime | None) -> AbstractAsyncContextManager[Runtime]:
+    if not isinstance(runtime, Runtime | None):
+        raise InvalidInput(f"runtime takes what `async with open_runtime() as runtime` gives, not {runtime!r:.80}.")
     return open_runtime() if runtime is None else nullcontext(runtime)

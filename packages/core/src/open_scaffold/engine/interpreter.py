@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from open_scaffold.domain import events as ev
-from open_scaffold.domain.errors import ScaffoldError
+from open_scaffold.domain.errors import ScaffoldError, StoreError
 from open_scaffold.domain.session import FINAL, Status
 from open_scaffold.engine import inbox
 from open_scaffold.engine.agents import run_turn
@@ -180,6 +180,8 @@ class Interpreter:
                 move = await run_child(session, call, self.interpret_child)
             else:
                 move = await run_tool(session, call)
+        if session.runtime.closed:  # a failure now may only be that of the closing services, and must not be logged
+            raise StoreError("The runtime closed while this session ran. Resume it in an open one.", retryable=False)
         session.play(move._replace(caused_by=call.event_id))
         self.running.discard(call_id)
         session.wakeup.set()

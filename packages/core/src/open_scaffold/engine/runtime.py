@@ -58,6 +58,7 @@ class Runtime:
         self.services = services
         self.models = models
         self.model = model
+        self.closed = False
         self.history = History(store, snapshots)
         self.sessions = Sessions(self)
         self.toolsets = Toolsets(tasks)

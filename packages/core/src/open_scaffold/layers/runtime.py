@@ -94,7 +94,10 @@ async def open_runtime(
             tasks=tasks,
         )
         tasks.start_soon(runtime.store.watch, lambda session_id: runtime.bus.publish(session_id, ()))
-        yield runtime
+        try:
+            yield runtime
+        finally:
+            runtime.closed = True
 
 
 async def _close(registry: ProviderRegistryLive, services: svcs.Registry | None) -> None:
