@@ -1,7 +1,10 @@
 import pytest
 
+from tests.apps.cli.driving import scaffold
 from tests.apps.pilot.support import CALC
 from tests.support.repositories import NO_USER_CONFIG, make_repository
+
+__all__ = ["scaffold"]
 
 
 @pytest.fixture

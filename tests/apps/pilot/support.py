@@ -5,9 +5,9 @@ import re
 import shlex
 import sys
 
-from open_scaffold import open_runtime, run
+from open_scaffold import assign, open_runtime, run, step, workflow
 from open_scaffold.providers import FunctionProvider, Reply, ToolCall
-from open_scaffold_pilot import Check, Goal, Mission, mission
+from open_scaffold_pilot import Check, Goal, Mission, Plan, Planning, mission, schedule
 
 PYTHON = f"{shlex.quote(sys.executable)} -S"
 CALC = {
@@ -134,3 +134,9 @@ def world(root):
             content = os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
             found[str(path.relative_to(root))] = (path.lstat().st_mode, content)
     return found
+
+
+def always(*tasks):
+    """A planning stage that needs no model."""
+    plan = step("plan", run=lambda _: schedule(tasks), output=Plan, update=assign("plan"))
+    return workflow("fixed-plan", initial_state=Planning(), input=Planning, agent=plan)

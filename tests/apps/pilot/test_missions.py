@@ -2,13 +2,12 @@ import importlib
 
 import pytest
 
-from open_scaffold import ConfigError, ProviderError, ScaffoldError, phase, resume, run, step, workflow
+from open_scaffold import ConfigError, ProviderError, ScaffoldError, resume, run
 from open_scaffold.providers import Reply, ToolCall
 from open_scaffold_pilot import (
     Change,
     Check,
     ConvergenceError,
-    Planning,
     Task,
     change,
     mission,
@@ -25,6 +24,7 @@ from tests.apps.pilot.support import (
     UNITTEST,
     Events,
     Script,
+    always,
     edit,
     fly,
     goal,
@@ -266,11 +266,7 @@ async def test_the_runtimes_own_database_in_the_project_is_never_rolled_back(rep
 async def test_a_stage_can_be_replaced_or_run_alone(repo):
     plan = schedule([Task("add", "Do add", files=["calc.py"])])
 
-    def note(_, state):
-        state.plan = plan
-
-    phases = {"plan": phase(run=step("plan", run=lambda _: None, update=note), next="done"), "done": phase.terminal()}
-    fixed = workflow("fixed-plan", initial_state=Planning(), input=Planning, phases=phases)
+    fixed = always(*plan.tasks)
     async with runtime_with(Script(calls=FIXES)) as runtime:
         result = await run(mission_workflow(planning=fixed), start(repo, goal(holds("a + b"))), runtime=runtime)
         assert result.state.distance == 0
@@ -280,13 +276,14 @@ async def test_a_stage_can_be_replaced_or_run_alone(repo):
     assert (blink.distance_before, blink.distance_after) == (0.5, 0)
 
 
-async def test_a_fork_goes_its_own_way(repo):
-    script = Script([[task("add")]], FIXES)
+async def test_a_fork_in_the_middle_of_a_task_has_the_edits_up_to_there_and_no_later_ones(repo):
+    script = Script([[task("add")]], {"add": [FIX_ADD, FIX_HALF]})
     async with runtime_with(script) as runtime:
         await run(mission, start(repo, goal(holds("a + b"))), runtime=runtime, session_id="m")
         repo.write(CALC)
-        entered = [it for it in await runtime.sessions.events("m") if it.name == "phase:entered"]
-        fork = await runtime.sessions.fork("m", next(it.position for it in entered if it.payload.phase == "plan"))
-        script.calls = {"add": [edit("a - b", "a + b + 0")]}
-        assert (await resume(mission, fork.id, runtime=runtime)).state.distance == 0
-    assert "a + b + 0" in repo.read("calc.py")
+        edited = await runtime.sessions.wait_for("m", "task:edited")
+        events = await runtime.sessions.events("m", edited.position)
+        fork = await runtime.sessions.fork("m", next(it.position for it in events if it.name == "child:progressed") + 1)
+        script.calls = {"add": [FIX_ADD, FIX_DOUBLE]}
+        await resume(mission, fork.id, runtime=runtime)
+    assert repo.read("calc.py") == CALC["calc.py"].replace("a - b", "a + b").replace("a + 2", "2 * a")

@@ -44,7 +44,7 @@ class Missions(NamedTuple):
     database: str
 
     async def read(self, info: SessionInfo) -> Stored:
-        return Stored(info, msgspec.convert(await self.runtime.sessions.state(info.id) or {}, Mission))
+        return Stored(info, msgspec.convert(await self.runtime.sessions.state(info.id) or {}, Mission, str_keys=True))
 
     async def all(self, limit: int | None = None) -> list[Stored]:
         return [await self.read(info) for info in await self.runtime.sessions.list(workflow=NAME, limit=limit)]

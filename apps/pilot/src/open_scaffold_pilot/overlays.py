@@ -75,8 +75,3 @@ def load_contents(db: sqlite3.Connection, edits: Mapping[str, str | None]) -> di
             raise ScaffoldError(f"The edit of {path} is gone from .scaffold/pilot. Start a new mission.")
         contents[path] = row[0] if row else None
     return contents
-
-
-def workspace_edits(db: sqlite3.Connection, workspace: str) -> Edits:
-    """What one task has done so far."""
-    return dict(db.execute("SELECT path, digest FROM edits WHERE workspace = ? ORDER BY rowid", [workspace]))

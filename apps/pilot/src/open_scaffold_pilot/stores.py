@@ -80,7 +80,7 @@ class Stores:
     def restore(self, folder: str | os.PathLike[str]) -> None:
         """Replace what both stores hold with a backup, in one transaction."""
         source = Path(folder)
-        if not all((source / f"{store}.db").is_file() for store in _TABLES):
+        if not all(file.is_file() and file.stat().st_size for file in (source / f"{store}.db" for store in _TABLES)):
             raise InvalidInput(f"{source} holds no backup: it needs knowledge.db and guards.db.")
         with Stores(source).reading() as saved, self.transaction() as db:
             for table in (table for tables in _TABLES.values() for table in tables):

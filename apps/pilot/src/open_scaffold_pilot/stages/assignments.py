@@ -42,13 +42,14 @@ class TaskResult(Struct, frozen=True):
 
 
 class TaskRun(Stage, Struct, kw_only=True):
-    """One task. `base` has the edits of the tasks before it, and `workspace` names its own."""
+    """One task. `base` has the edits of the tasks before it. `key` and `session` are those that it began with."""
 
     goal: Goal = NO_GOAL
     assignment: Assignment = Assignment(Task("", ""))
     base: Edits = {}
     failing: str = ""
-    workspace: str = ""
+    key: str = ""
+    session: str = ""
     briefing: str = ""
     result: TaskResult = TaskResult()
 

@@ -14,7 +14,7 @@ from open_scaffold_pilot.stages.assignments import TaskRun
 
 
 def copy_folder(task: TaskRun) -> Path:
-    return Path(task.root, ".scaffold", "pilot", "scratch", digest_of(task.workspace.encode()))
+    return Path(task.root, ".scaffold", "pilot", "scratch", digest_of(task.key.encode()))
 
 
 def make_copy(task: TaskRun, tree: Overlay) -> None:

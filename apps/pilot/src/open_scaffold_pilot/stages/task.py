@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from open_scaffold import ScaffoldError, Tool, agent, assign, context, phase, step, workflow
 from open_scaffold_pilot.knowledge.briefing import CHARACTERS_PER_TOKEN
-from open_scaffold_pilot.overlays import Overlay, save_contents, workspace_edits
+from open_scaffold_pilot.overlays import Overlay, save_contents
 from open_scaffold_pilot.project import Project, open_project
 from open_scaffold_pilot.stages import copies
 from open_scaffold_pilot.stages.assignments import TaskResult, TaskRun
 from open_scaffold_pilot.stages.common import CLAUDE_CODE_READS, is_models_fault, model_of, take_fields
-from open_scaffold_pilot.stages.tools import TOOLS, current_tree, report_refusal, scope_problem
+from open_scaffold_pilot.stages.tools import TOOLS, current_tree, own_edits, report_refusal, scope_problem, workspace_of
 from open_scaffold_pilot.words import clipped, section
 
 _MAX_TURNS = 30
@@ -31,20 +31,21 @@ _RULES = (
 
 
 class _Prepared(Struct):
-    workspace: str
+    key: str
+    session: str
     briefing: str
 
 
 async def _prepare(run: TaskRun) -> _Prepared:
     task, call = run.assignment.task, context()
     call.emit("task:started", {"task": task.id, "role": run.assignment.role, "files": task.paths})
-    run = TaskRun(**run.handed_down(), base=run.base, workspace=call.key, assignment=run.assignment)
+    run = TaskRun(**run.handed_down(), base=run.base, key=call.key, session=call.session_id)
     tree = await current_tree(run)
     if run.uses_claude_code:
         await anyio.to_thread.run_sync(copies.make_copy, run, tree)
     known = await tree.project.briefing(" ".join([task.prompt, *task.paths, *task.symbols]), run.knowledge_tokens // 2)
     room = run.knowledge_tokens * CHARACTERS_PER_TOKEN - len(known)
-    return _Prepared(call.key, known + _whole_files(tree, task.paths, room))
+    return _Prepared(call.key, call.session_id, known + _whole_files(tree, task.paths, room))
 
 
 def _whole_files(tree: Overlay, paths: list[str], room: int) -> str:
@@ -92,15 +93,12 @@ def _note_failure(error: ScaffoldError, run: TaskRun) -> str | None:
 
 
 async def _collect(run: TaskRun) -> TaskResult:
-    return await anyio.to_thread.run_sync(_result, await open_project(run.root), run)
-
-
-def _result(project: Project, run: TaskRun) -> TaskResult:
+    project = await open_project(run.root)
     if run.uses_claude_code and not run.result.failure:
-        _take_from_copy(project, run)
+        await anyio.to_thread.run_sync(_take_from_copy, project, run)
+    edits = {} if run.result.failure else await own_edits(project, run)
     with project.stores.reading() as db:
-        edits = {} if run.result.failure else workspace_edits(db, run.workspace)
-        refusals = db.execute("SELECT reason FROM violations WHERE workspace = ? ORDER BY rowid", [run.workspace])
+        refusals = db.execute("SELECT reason FROM violations WHERE workspace = ? ORDER BY rowid", [workspace_of(run)])
         return replace(run.result, edits=edits, refusals=[reason for (reason,) in refusals])
 
 
@@ -113,9 +111,11 @@ def _take_from_copy(project: Project, run: TaskRun) -> None:
         context().emit("scope:violation", {"task": run.assignment.task.id, "path": path, "reason": problem})
     with project.stores.transaction() as db:
         for path, problem in problems.items():
-            report_refusal(db, f"{run.workspace}:{path!r}", run, "scope", problem)
+            report_refusal(db, f"{workspace_of(run)}:{path!r}", run, "scope", problem)
         edits = save_contents(db, {path: data for path, data in changes.items() if path not in problems})
-        db.executemany("REPLACE INTO edits VALUES (?, 'copy', ?, ?)", [(run.workspace, *it) for it in edits.items()])
+        db.executemany(
+            "REPLACE INTO edits VALUES (?, 'copy', ?, ?)", [(workspace_of(run), *it) for it in edits.items()]
+        )
 
 
 _editor = agent(
@@ -127,7 +127,7 @@ _editor = agent(
     tools=_tools,
     options=_options,
     max_turns=_MAX_TURNS,
-    timeout=600,
+    timeout=lambda run: run.assignment.timeout,
     update=_note_summary,
 )
 

@@ -18,7 +18,7 @@ from open_scaffold_pilot.guards.scope import Scope, path_problem, tidy
 from open_scaffold_pilot.guards.verification import edit_problems
 from open_scaffold_pilot.knowledge.index import Definition
 from open_scaffold_pilot.knowledge.parsing import MAX_FILE_BYTES
-from open_scaffold_pilot.overlays import Overlay, load_contents, save_contents, workspace_edits
+from open_scaffold_pilot.overlays import Edits, Overlay, load_contents, save_contents
 from open_scaffold_pilot.project import Project, open_project
 from open_scaffold_pilot.stages.assignments import TaskRun
 from open_scaffold_pilot.stages.common import Stage
@@ -41,13 +41,27 @@ _turns: weakref.WeakValueDictionary[str, _Turns] = weakref.WeakValueDictionary()
 async def current_tree(state: Stage) -> Overlay:
     """For a task, with the edits of the tasks before it and its own."""
     project = await open_project(state.root)
-    contents = await anyio.to_thread.run_sync(_contents, project, state) if isinstance(state, TaskRun) else {}
+    edits = {**state.base, **await own_edits(project, state)} if isinstance(state, TaskRun) else {}
+    with project.stores.reading() as db:
+        contents = load_contents(db, edits)
     return Overlay(project, await project.index(), contents)
 
 
-def _contents(project: Project, task: TaskRun) -> dict[str, bytes | None]:
+def workspace_of(task: TaskRun) -> str:
+    return f"{task.key} in {context().session_id}"
+
+
+async def own_edits(project: Project, task: TaskRun) -> Edits:
+    """A fork has those that its log shows as finished, and none that the original made later."""
+    call, inherited = context(), {}
+    if task.session != call.session_id:
+        events = await call.sessions.events(call.session_id)
+        finished = {event.payload.call for event in events if event.name == "tool:result"}
+        made = (event.payload for event in events if event.name == "task:edited")
+        inherited = {each.data["path"]: each.data["digest"] for each in made if each.call in finished}
     with project.stores.reading() as db:
-        return load_contents(db, {**task.base, **workspace_edits(db, task.workspace)})
+        rows = db.execute("SELECT path, digest FROM edits WHERE workspace = ? ORDER BY rowid", [workspace_of(task)])
+        return inherited | dict(rows)
 
 
 @tool
@@ -157,22 +171,23 @@ def scope_problem(project: Project, task: TaskRun, path: str) -> str | None:
 
 
 def report_refusal(db: sqlite3.Connection, key: str, task: TaskRun, guard: str, reason: str) -> None:
-    row = (key, task.mission, task.round, task.assignment.task.id, task.workspace, guard, reason)
+    row = (key, task.mission, task.round, task.assignment.task.id, workspace_of(task), guard, reason)
     db.execute("REPLACE INTO violations VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
 async def _edit(given: str, produce: Callable[[Overlay], bytes | None]) -> str:
     call = context()
     task: TaskRun = call.state
-    turns = _turns.setdefault(task.workspace, _Turns())
+    turns = _turns.setdefault(workspace_of(task), _Turns())
     async with turns.lock:
-        await anyio.to_thread.run_sync(_guarded_edit, await current_tree(task), task, call.key, given, produce)
+        digest = await anyio.to_thread.run_sync(_guarded_edit, await current_tree(task), task, call.key, given, produce)
+    call.emit("task:edited", {"task": task.assignment.task.id, "path": tidy(given), "digest": digest})
     return f"Done: {tidy(given)}"
 
 
 def _guarded_edit(
     tree: Overlay, task: TaskRun, key: str, given: str, produce: Callable[[Overlay], bytes | None]
-) -> None:
+) -> str | None:
     stores, emit, path = tree.project.stores, context().emit, tidy(given)
     about = {"task": task.assignment.task.id, "path": given}
 
@@ -183,8 +198,10 @@ def _guarded_edit(
 
     with stores.reading() as db:
         # The call may have been made already, just before a crash kept its result from the log.
-        if db.execute("SELECT 1 FROM edits WHERE workspace = ? AND key = ?", (task.workspace, key)).fetchone():
-            return
+        made = db.execute("SELECT path, digest FROM edits WHERE workspace = ? AND key = ?", (workspace_of(task), key))
+        earlier: Edits = dict(made)
+    if earlier:
+        return earlier[path]
     if problem := scope_problem(tree.project, task, given):
         emit("scope:violation", {**about, "reason": problem})
         refuse("scope", problem)
@@ -198,7 +215,8 @@ def _guarded_edit(
         refuse("verification", "\n".join(problems[:20]))
     with stores.transaction() as db:
         digest = save_contents(db, {path: data})[path]
-        db.execute("INSERT INTO edits VALUES (?, ?, ?, ?)", (task.workspace, key, path, digest))
+        db.execute("INSERT INTO edits VALUES (?, ?, ?, ?)", (workspace_of(task), key, path, digest))
+    return digest
 
 
 def _text(tree: Overlay, path: str) -> str:

@@ -1,0 +1,212 @@
+import os
+
+import anyio
+import pytest
+
+from open_scaffold import run
+from open_scaffold.providers import Reply, ToolCall
+from open_scaffold_pilot import Change, Task, change, open_project, schedule
+from open_scaffold_pilot.guards import snapshots
+from open_scaffold_pilot.guards.scope import Scope
+from open_scaffold_pilot.guards.verification import edit_problems
+from open_scaffold_pilot.overlays import Overlay
+from tests.apps.pilot.support import (
+    FIX_ADD,
+    FIX_HALF,
+    Events,
+    Script,
+    edit,
+    fly,
+    goal,
+    holds,
+    runtime_with,
+    task,
+    world,
+    write,
+)
+from tests.support.repositories import make_repository
+
+PROJECT = {
+    "pyproject.toml": '[project]\ndependencies = ["PyYAML>=6"]\n[dependency-groups]\ndev = ["httpx"]\n',
+    "package.json": '{"dependencies": {"@acme/ui": "1", "lodash.get": "4"}}',
+    "src/shop/__init__.py": "from .money import format_price\n",
+    "src/shop/money.py": """import attrs
+try:
+    RATE, (LOW, HIGH) = 1, (2, 3)
+except ValueError:
+    pass
+def format_price(amount, /, currency="EUR", *, cents: bool):
+    pass
+@attrs.define
+class Coin:
+    value: int
+class Till:
+    def __init__(self, float_, *more): ...
+""",
+    "src/shop/lazy.py": "from os import *\n",
+    "src/shop/cart.py": "from shop.money import gone\ngone(1)\n",
+    "web/util.ts": "export function slug(text: string, max?: number) {}\nconst a = 1\nexport { a as one }\n",
+    "web/lib/index.js": "export const pad = (text, width) => text\n",
+    "settings.json": "{} // with comments",
+}
+NEW = "src/shop/new.py"
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    async def opened():
+        project = await open_project(make_repository(tmp_path_factory.mktemp("shop"), PROJECT).root)
+        return Overlay(project, await project.update_index(), {})
+
+    return anyio.run(opened)
+
+
+def problems(tree, path, text):
+    return " ".join(edit_problems(path, tree, tree.under({path: text.encode()})))
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "message"),
+    [
+        (NEW, "def f():\nreturn 1\n", "would not parse: expected an indented block"),
+        (NEW, "from shop.money import format_prise", "defines no 'format_prise'. Nearest: format_price"),
+        (NEW, "from .monye import RATE", "no module '.monye'. Nearest: money"),
+        (NEW, "def f():\n    import shop.cartt", "new.py:2: there is no module 'shop.cartt'. Nearest: cart"),
+        (NEW, "import requests", "'requests' is neither in the project nor declared"),
+        (NEW, "import htpx", "Nearest: httpx"),
+        (NEW, "from shop import money\nmoney.formt_price(1)", "Nearest: format_price"),
+        (NEW, "from shop import format_price as f\nf(1)", "lacks cents. Its signature is: def format_price(amount, /"),
+        (NEW, "import shop.money\nshop.money.format_price(1, 2, 3)", "takes at most 2"),
+        (NEW, "from shop import format_price\nformat_price(1, cent=1)", "unknown keyword 'cent'. Nearest: cents"),
+        (NEW, "from shop import format_price\nformat_price(1, 2, currency=2, cents=1)", "gives 'currency' twice"),
+        (NEW, "from shop.money import Till\nTill()", "lacks float_"),
+        (NEW, "def helper(): ...\nhelpr()", "'helpr' is not defined. Nearest: helper"),
+        (NEW, "Till(1)", "not defined or imported here. It is at src/shop/money.py:11"),
+        ("web/a.ts", "import { slugg } from './util'", "defines no 'slugg'. Nearest: slug"),
+        ("web/a.ts", "import { slug } from './utl'", "no file for the import './utl'. Nearest: web/util.ts"),
+        ("web/a.ts", "import { slug } from './util.js'\nslug()", "lacks text"),
+        ("web/a.js", "import * as lib from './lib'\nlib.pad(1, 2, 3)", "takes at most 2"),
+        ("web/a.js", "const x = require('left-pad')", "nor declared in package.json"),
+        ("web/a.tsx", "const x = <p>{</p>", "would not parse"),
+        ("package.json", "{", "would not parse"),
+        ("pyproject.toml", "[project", "would not parse"),
+    ],
+)
+def test_an_edit_that_names_what_is_not_there_is_refused(tree, path, text, message):
+    assert message in problems(tree, path, text)
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (NEW, "from __future__ import annotations\nimport os.path, yaml, httpx, attrs\nprint(len('\\d'))"),
+        (NEW, "from . import money, format_price\nfrom .money import HIGH, attrs\nmoney.Coin(1, 2, 3)"),
+        (NEW, "from shop.lazy import getcwd\nfrom shop.lazy import *\nanything()"),
+        (NEW, "from shop import format_price\nformat_price(*[1], **{})\nformat_price(1, cents=True)"),
+        (NEW, "from shop import format_price\ndef f(format_price):\n    format_price()"),
+        (NEW, "from shop.money import Till\nTill(x for x in ())\nTill(1, 2, 3)"),
+        (NEW, "def f(a): ...\ndef f(): ...\nf()"),
+        ("src/shop/cart.py", PROJECT["src/shop/cart.py"] + "x = 1\n"),
+        ("web/a.ts", "import d, { slug, one } from './util'\nimport fs from 'node:fs'\nslug('a')\nfetch(1)"),
+        ("web/a.js", "import { pad } from './lib'\nimport '@acme/ui/x'\nimport get from 'lodash.get'\npad()"),
+        ("settings.json", "{} // with more comments"),
+    ],
+)
+def test_a_sound_edit_passes(tree, path, text):
+    assert problems(tree, path, text) == ""
+
+
+def test_a_dependency_counts_once_an_edit_declares_it(tree):
+    assert problems(tree.under({"requirements.txt": b"# web\nrequests==2\n"}), NEW, "import requests") == ""
+
+
+@pytest.mark.parametrize(
+    ("globs", "inside", "outside"),
+    [
+        (["*.py"], "a.py", "src/a.py"),
+        (["**/*.py"], "a.py", "src/a.txt"),
+        (["./src/"], "src/deep/a.py", "lib/src/a.py"),
+        (["**", "!tests/**"], "src/a.py", "tests/a.py"),
+        (["."], "a/.hidden", ".GIT/config"),
+        (["src/**"], "./src//a.py", "src/../a.py"),
+        (["**"], "a b.py", "a\0.py"),
+        (["**"], "a" * 255, "a" * 256),
+    ],
+    ids=range(8),
+)
+def test_what_a_scope_covers(tmp_path, globs, inside, outside):
+    scope = Scope(tmp_path, globs)
+    assert scope.problem(inside) is None and scope.problem(outside)
+
+
+async def test_edits_outside_the_scope_are_refused_and_the_agent_is_told(repo, tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (outside / "other.py").write_text("private = 1\n")
+    (repo.root / "link").symlink_to(outside)
+    (repo.root / "alias.py").symlink_to(outside / "other.py")
+    repo.write({"spare.py": "", ".gitignore": ".env", ".env": "KEY=1"})
+    attempts = [
+        (write("notes.txt", "x"), "outside the scope, which is: **/*.py"),
+        (write("../outside/new.py", "x"), "may leave the project"),
+        (write(str(outside / "new.py"), "x"), "may leave the project"),
+        (write("link/new.py", "x"), "through the symlink link"),
+        (edit("private", "public", "alias.py"), "through the symlink alias.py"),
+        (write(".git/x.py", "x"), "is inside .git"),
+        (ToolCall("delete_file", {"path": "spare.py"}), "not among the files of this task"),
+        (ToolCall("read_file", {"path": "link/other.py"}), "There is no file"),
+        (ToolCall("read_file", {"path": ".env"}), "There is no file"),
+        (edit("a - b", "duoble(a)"), "'duoble' is not defined. Nearest: double"),
+        (edit("return", "yield"), "occurs more than once"),
+        (FIX_ADD, "Done: calc.py"),
+        (ToolCall("search", {"text": "a + b"}), "calc.py:2: return a + b"),
+        (ToolCall("find_symbol", {"name": "half"}), "calc.py:9: def half(a)\n  used by: test_calc.py"),
+        (ToolCall("find_symbol", {"name": "hlaf"}), "Nearest: half"),
+    ]
+    script, events, before = Script([[task("t")]], {"t": [call for call, _ in attempts]}), Events(), world(tmp_path)
+    state = await fly(repo, goal(holds("a + b"), scope=["**/*.py"]), script, events)
+    for told, (_, expected) in zip(script.told, attempts, strict=True):
+        assert expected in told
+    assert {path for path, _ in before.items() ^ world(tmp_path).items()} == {"repo/calc.py"}
+    assert len(events.data("scope:violation")) == 7 and len(state.blinks[0].tasks[0].refusals) == 8
+    assert [each["ok"] for each in events.data("verification:check") if "path" in each] == [False, True]
+
+
+async def test_edits_asked_for_at_once_all_land_and_keep_the_bom_and_crlf(repo):
+    repo.write({"calc.py": repo.read("calc.py").replace("\n", "\r\n").encode("utf-8-sig")})
+    before = (repo.root / "calc.py").read_bytes()
+    at_once = Reply(tool_calls=[edit("b):\n    return a - b", "b):\n    return a + b"), FIX_HALF])
+    await fly(repo, goal(holds("a + b"), holds("a / 2")), Script([[task("t")]], {"t": [lambda: at_once]}))
+    assert (repo.root / "calc.py").read_bytes() == before.replace(b"a - b", b"a + b").replace(b"a * 2", b"a / 2")
+
+
+@pytest.mark.parametrize(
+    ("path", "item"),
+    [("notes.txt", "scope"), ("ignored.py", "scope"), ("gone.py", "files exist"), ("huge.py", "snapshot")],
+)
+async def test_a_failed_preflight_stops_the_round(repo, monkeypatch, path, item):
+    monkeypatch.setattr(snapshots, "MAX_SNAPSHOT_FILE_BYTES", 1000)
+    repo.write({".gitignore": "ignored.py", "ignored.py": "", "huge.py": "#" * 1001})
+    script, plan = Script(), schedule([Task("t", "Do it", files=[path])])
+    async with runtime_with(script) as runtime:
+        given = Change(root=str(repo.root), model="script:", goal=goal(holds("a + b"), scope=["*.py"]), plan=plan)
+        blink = (await run(change, given, runtime=runtime)).state.blink
+    assert blink.reason.startswith(f"Preflight failed ({item})") and not script.requests
+    with (await open_project(repo.root)).stores.reading() as db:
+        assert db.execute("SELECT item FROM checklists WHERE NOT ok").fetchall() == [(item,)]
+
+
+async def test_snapshots_need_no_commit_and_outlive_garbage_collection(tmp_path):
+    repo = make_repository(tmp_path / "new")
+    repo.git("update-ref", "-d", "HEAD")
+    repo.write({"folder/a.txt": "a", os.fsdecode(b"latin-\xe9"): "b"})
+    make_repository(repo.root / "nested")
+    before, project = world(repo.root), await open_project(repo.root)
+    id = await project.snapshots.take()
+    repo.git("gc", "-q", "--prune=now")
+    (repo.root / "folder").rename(tmp_path / "moved")
+    (repo.root / "folder").symlink_to(tmp_path / "moved")
+    (repo.root / os.fsdecode(b"latin-\xe9")).unlink()
+    changed = snapshots.differing(await project.snapshots.manifest(id), await project.snapshots.scan())
+    await project.snapshots.restore(id, changed)
+    assert world(repo.root) == before and (tmp_path / "moved/a.txt").exists()
