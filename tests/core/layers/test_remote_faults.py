@@ -225,12 +225,12 @@ async def test_a_killed_process_frees_its_leases_without_their_expiry(address, m
 @only_postgres
 async def test_a_locked_row_is_waited_for_and_then_named(address):
     async with store_on(address, lock_timeout=0.2) as store:
-        leases = [unwrap(await store.begin(sample_session(name))) for name in "ab"]
+        lease = unwrap(await store.begin(sample_session("a")))
         with psycopg.connect(address) as other:
             other.execute("SELECT FROM open_scaffold.sessions WHERE id = 'a' FOR UPDATE")
-            locked, free = await side_by_side(*(extend(store, lease, 1) for lease in leases))
-            assert (locked.failure().code, unwrap(free)) == ("STORE_LOCKED", False)
-        unwrap(await extend(store, leases[0], 1))
+            assert (await extend(store, lease, 1)).failure().code == "STORE_LOCKED"
+            assert unwrap(await store.get("a")).length == 1
+        unwrap(await extend(store, lease, 1))
 
 
 @only_postgres

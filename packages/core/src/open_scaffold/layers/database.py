@@ -26,7 +26,7 @@ _POSTGRES = re.compile(r"\s*postgres(ql)?://", re.IGNORECASE)
 _LIBSQL = re.compile(r"\s*((libsql|https?|wss?)://|libsql\+file:)", re.IGNORECASE)
 # Another scheme, one in quotes or mangled by `Path`, or libpq's list of keywords.
 _NO_PATH = re.compile(
-    r"""[\s"']*([a-z][a-z0-9+.:-]+://|(postgres(ql)?|libsql|https?|wss?):|(host|dbname|user|password|port)=)""",
+    r"""[\s"']*([a-z][a-z0-9+.:-]+://|(postgres(ql)?|libsql(\+file)?|https?|wss?):|(host|dbname|user|password)=)""",
     re.IGNORECASE,
 )
 

@@ -1,5 +1,7 @@
 """The tables. `docs/reference/storage.md` explains them; a change needs a new format version and an upgrade."""
 
+from open_scaffold.domain.errors import FormatError
+
 FORMAT_VERSION = 1
 
 # These conditions are spelt once, because a partial index serves only a query that repeats its condition.
@@ -87,3 +89,11 @@ def tables(*, serial: str, blob: str, text: str) -> list[str]:
         )""",
         "CREATE UNIQUE INDEX recordings_by_key ON recordings (key, take, place)",
     ]
+
+
+def check_version(name: str, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade open-scaffold."
+        )

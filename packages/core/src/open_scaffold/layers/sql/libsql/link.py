@@ -11,10 +11,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import aiohttp
 from libsql_client import Client, LibsqlError
 
 from open_scaffold.domain.errors import ConfigError, StoreError, describe
+from open_scaffold.layers.sql import schema
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.libsql.address import TOKEN_VARIABLE, LibsqlAddress, parse
 from open_scaffold.layers.sql.libsql.client import new_client
@@ -49,7 +49,7 @@ class LibsqlLink(Link):
 
     @property
     def waiting(self) -> bool:
-        return (self._asking and self._address.path is None) or super().waiting
+        return (self._asking and self._address.path is None) or self._pausing
 
     def connect(self) -> None:
         if self._client is None:
@@ -77,7 +77,7 @@ class LibsqlLink(Link):
                 if remote_schema.FORMAT_TABLE not in self._tables():  # or else another process was quicker
                     raise
         [[(version,)]] = self.read([Statement(f"SELECT version FROM {remote_schema.FORMAT_TABLE}")])
-        remote_schema.check_version(self.name, version)
+        schema.check_version(self.name, version)
 
     def read(self, statements: Sequence[Statement]) -> list[Rows]:
         return self._send(statements, self.patience + SILENCE)
@@ -139,10 +139,8 @@ class LibsqlLink(Link):
             reason = self._clean(error.explanation)
         except TimeoutError:
             reason = "the server does not answer"
-        except (aiohttp.ClientError, OSError, sqlite3.Error) as error:
+        except Exception as error:  # the client passes on whatever the network, or a reply it cannot read, raises
             reason = self._clean(describe(error))
-        except (ValueError, LookupError, TypeError):
-            reason = "what answers is no libSQL server"
         await self._disconnect()
         if re.search(r"\b40[13]\b|auth|jwt|token", reason.replace(self._address.url, ""), re.IGNORECASE):
             reason += f". The token goes after '?authToken=' or in {TOKEN_VARIABLE}"
@@ -151,7 +149,7 @@ class LibsqlLink(Link):
     async def _disconnect(self) -> None:
         client, self._client = self._client, None
         if client is not None:
-            with contextlib.suppress(TimeoutError, aiohttp.ClientError, OSError):
+            with contextlib.suppress(Exception):
                 async with asyncio.timeout(SILENCE):
                     await client.close()
 
@@ -171,4 +169,4 @@ class LibsqlLink(Link):
         return None
 
     def _clean(self, text: object) -> str:
-        return without([self._address.token], text)[:300]
+        return without(self._address.token, text)[:300]

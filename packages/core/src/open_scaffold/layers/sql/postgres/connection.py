@@ -22,6 +22,7 @@ from psycopg.adapt import Transformer
 from open_scaffold.layers.sql.driver import Rows, Statement
 
 _SLICE = 0.25
+_LARGEST_MESSAGE = 10**9
 _sockets: set[int] = set()
 
 
@@ -56,6 +57,8 @@ class Connection:
 
     def send(self, script: bytes) -> list[Rows]:
         """The rows of each statement in it. After an error, no transaction is left open."""
+        if len(script) > _LARGEST_MESSAGE:  # the server would hang up
+            raise OverflowError("one write can hold up to 500 MB")
         pgconn = self._pgconn
         pgconn.send_query(script)
         while pgconn.flush():

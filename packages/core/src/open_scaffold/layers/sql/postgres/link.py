@@ -23,6 +23,8 @@ SCHEMA = CHANNEL = "open_scaffold"
 
 _OLDEST_SERVER = 13
 _BETWEEN_WAKINGS = 0.01
+_LONGEST_LOCK_WAIT = 2.0
+"""A longer wait is made of several, so that closing can end it."""
 
 # Advisory locks: two under our own number, and one for each owner, whose name is a 64-bit number in hex.
 _OURS = int.from_bytes(b"OScf")
@@ -66,7 +68,7 @@ class PostgresLink(Link):
     @property
     def waiting(self) -> bool:
         connection = self._connection
-        return connection is None or connection.waiting or super().waiting
+        return connection is None or connection.waiting or self._pausing
 
     def connect(self) -> None:
         self._using(lambda _: None)
@@ -129,12 +131,12 @@ class PostgresLink(Link):
             return use(self._connection)
         except psycopg.Error as error:
             fault = self._explain(error)
-        except (UnicodeError, TypeError) as error:
+        except (UnicodeError, OverflowError) as error:
             fault = self.turned_down(self._clean(error))
         raise fault  # out here, so that psycopg's error, which holds the password, is not its context
 
     def _set_up(self, connection: Connection) -> None:
-        script = [*_SETTINGS, f"SET lock_timeout = {min(max(int(self.patience * 1000), 1), 2**31 - 1)}"]
+        script = [*_SETTINGS, f"SET lock_timeout = {int(min(self.patience, _LONGEST_LOCK_WAIT) * 1000) + 1}"]
         if self._role == "keeper":
             script += [f"SELECT pg_advisory_lock_shared({_KEY.format(repr(self._owner))})", f"LISTEN {CHANNEL}"]
         try:
@@ -162,7 +164,7 @@ class PostgresLink(Link):
         elif (remote_schema.FORMAT_TABLE,) not in contents:
             raise ConfigError(f"{self.name} has another program's tables in its schema {SCHEMA}. Use another database.")
         [(version,)] = ask("COMMIT", f"SELECT version FROM {SCHEMA}.{remote_schema.FORMAT_TABLE}")
-        remote_schema.check_version(self.name, version)
+        schema.check_version(self.name, version)
 
     def _explain(self, error: psycopg.Error) -> Exception:
         state, reason = error.sqlstate or "", self._clean(error.diag.message_primary or error)
@@ -183,4 +185,4 @@ class PostgresLink(Link):
         return self.turned_down(reason)
 
     def _clean(self, text: object) -> str:
-        return without([self._address.password], text)
+        return without(self._address.password, text)

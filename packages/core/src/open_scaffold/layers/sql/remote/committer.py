@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from open_scaffold.domain.errors import StoreError
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
-from open_scaffold.layers.sql.remote.link import UNREACHABLE, Link, Refused
+from open_scaffold.layers.sql.remote.link import LOCKED, UNREACHABLE, Link, Refused
 from open_scaffold.layers.sql.threaded import IN_DOUBT, Outcome
 
 _RECEIPT = "writer = ? AND serial = ?"
@@ -39,7 +39,7 @@ class Committer:
         except StoreError as error:
             if self._unanswered is batches:
                 return [StoreError(f"{error.message} The write may have been made.", code=IN_DOUBT) for _ in batches]
-            if error.code == UNREACHABLE:
+            if error.code in (UNREACHABLE, LOCKED):  # these have been waited for already
                 return [StoreError(error.message, code=error.code) for _ in batches]
             failure = error
         if len(batches) == 1:

@@ -92,8 +92,8 @@ class Link(abc.ABC):
                 return attempt()
             except StoreError as error:
                 # The first try may only have found a connection that broke while it was idle.
-                overdue = pause > _FIRST_PAUSE and time.monotonic() - asked_at >= self.patience
-                if overdue or error.code not in despite:
+                stale = pause == _FIRST_PAUSE and error.code == UNREACHABLE
+                if error.code not in despite or (time.monotonic() - asked_at >= self.patience and not stale):
                     raise
             self._pausing = True
             time.sleep(pause)
@@ -122,9 +122,9 @@ NewLink = Callable[[Role, str, float], Link]
 """Given its role, the owner and its patience."""
 
 
-def without(secrets: Sequence[str | None], text: object) -> str:
+def without(secret: str | None, text: object) -> str:
     """What a library or a server said, as one phrase."""
     said = str(text)
-    for secret in filter(None, secrets):
+    if secret and len(secret) > 3:  # blotting a shorter one out of every word would spell it out
         said = said.replace(secret, "***")
     return " ".join(said.split()).rstrip(".?")

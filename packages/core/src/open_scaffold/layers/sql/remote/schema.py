@@ -1,6 +1,5 @@
 """The tables that a database server holds beside the common ones."""
 
-from open_scaffold.domain.errors import FormatError
 from open_scaffold.layers.sql.schema import FORMAT_VERSION
 
 FORMAT_TABLE = "open_scaffold_format"
@@ -22,11 +21,3 @@ def tables(*, commit_number: str) -> list[str]:
             UNIQUE (writer, serial)
         )""",
     ]
-
-
-def check_version(name: str, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise FormatError(
-            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade open-scaffold."
-        )

@@ -6,7 +6,7 @@ import os
 import sqlite3
 from pathlib import Path
 
-from open_scaffold.domain.errors import ConfigError, FormatError, ScaffoldError, StoreError, caused, describe
+from open_scaffold.domain.errors import ConfigError, ScaffoldError, StoreError, caused, describe
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql import schema
 
@@ -78,11 +78,7 @@ def is_ours(connection: sqlite3.Connection, path: Path | None) -> bool:
         if application_id != APPLICATION_ID:
             raise ConfigError(f"{path} is another program's SQLite database. Give Open Scaffold a path of its own.")
     [version] = connection.execute("PRAGMA user_version").fetchone()
-    if version > schema.FORMAT_VERSION:
-        raise FormatError(
-            f"The database {path} has format version {version}, and this release reads up to "
-            f"{schema.FORMAT_VERSION}. Upgrade open-scaffold."
-        )
+    schema.check_version(f"The database {path}", version)
     return True
 
 
