@@ -100,7 +100,8 @@ def listing(folder, scale):
     asyncio.run(fill(folder / "many.db", count := int(100_000 * scale)))
     with in_process(folder / "many.db") as (_, url), over_http(url) as http:
         for query in ("", f"before=s{count // 2}", "status=failed", 'metadata={"team":7}', "idPrefix=s1"):
-            assert len(http.get(path := f"/sessions?{query}").json()["sessions"]) == 50
+            path = f"/sessions?{query}"
+            assert len(http.get(path).json()["sessions"]) == 50
             times = [timed(http.get, path) for _ in range(50)]
             report(f"a page of 50 among {count:,} sessions: `{path}`", spread(times), "50 ms")
 

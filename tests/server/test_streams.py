@@ -4,11 +4,13 @@ import json
 import signal
 import socket
 
+import anyio
 import psutil
 import pytest
 
 from open_scaffold import SessionNotFound, open_runtime, run
 from open_scaffold_client import connect
+from open_scaffold_server import feeds
 from open_scaffold_server.routes import streams
 from tests.server.flows import BY_NAME, PROVIDERS
 from tests.server.hosts import in_process, in_thread, over_http, reaches
@@ -123,3 +125,32 @@ async def test_sigterm_ends_streams_and_lets_work_finish_but_a_second_does_not_w
     with in_thread(database) as url:
         async with connect(url) as client:
             await reaches(client, "a", "completed")
+
+
+@pytest.mark.parametrize("kept", [1, 1_000, 1_000_000])
+async def test_followers_that_join_and_leave_a_busy_session_each_get_their_own_part(monkeypatch, kept):
+    monkeypatch.setattr(feeds, "_KEPT_BYTES", kept)
+    seen = {}
+
+    async def follow(start):
+        async with client.follow("a", start) as events:
+            seen[start] = [event async for event in events]
+
+    with in_thread(":memory:") as url:
+        async with connect(url) as client:
+            await client.start("counter", 150, session_id="a")
+            async with anyio.create_task_group() as tasks:
+                for start in (0, 7, 250, 500, 10_000):
+                    tasks.start_soon(follow, start)
+                    await client.wait_for("a", "*", start=min(start, 550))
+            log = await client.events("a")
+    assert seen == {start: log[start:] for start in (0, 7, 250, 500, 10_000)}
+
+
+async def test_a_failed_session_that_is_resumed_can_be_followed_again():
+    with in_thread(":memory:") as url:
+        async with connect(url) as client:
+            await client.start("broken", session_id="a")
+            first = await client.wait_for("a", "workflow:failed")
+            await client.resume("a")
+            assert await client.wait_for("a", "workflow:failed", start=first.position + 1) != first

@@ -12,6 +12,7 @@ from typing import Any
 import anyio
 
 from open_scaffold import DefinitionError, Runtime, ScaffoldError, StoreError, Workflow, open_runtime
+from open_scaffold_server.feeds import Feeds
 from open_scaffold_server.outlines import Outlines
 
 logger = logging.getLogger("open_scaffold")
@@ -26,6 +27,7 @@ class Backend:
         concurrency: int,
     ) -> None:
         self.workflows = _by_name([workflows] if isinstance(workflows, Workflow) else workflows)
+        self.feeds = Feeds()
         self.outlines = Outlines()
         self._given = runtime
         self._settings = settings
