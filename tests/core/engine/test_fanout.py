@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import anyio
 import pytest
 
-from open_scaffold import StepError, resume, run, step
+from open_scaffold import StepError, StoreError, resume, run, step
 from tests.support.flows import collect, one_phase, payloads, scripted
 
 
@@ -116,3 +116,21 @@ async def test_on_error_keeps_the_items_that_finished():
         on_error=lambda e, d: "done",
     )
     assert (await run(flow)).state["out"] == [6, 3]
+
+
+async def test_a_result_in_hand_is_kept_when_a_sibling_stops_the_run():
+    finished = anyio.Event()
+
+    async def work(state, item):
+        if item == 1:
+            await finished.wait()
+            raise StoreError("another database is down")
+        finished.set()
+        return item
+
+    async with scripted() as runtime:
+        with pytest.raises(StoreError):
+            await run(
+                one_phase(run=collect(work), for_each=lambda s: [1, 0], parallel=2), runtime=runtime, session_id="s"
+            )
+        assert [done.output for done in await payloads(runtime, "s", "step:completed")] == [0]

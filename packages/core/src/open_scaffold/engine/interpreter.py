@@ -62,9 +62,10 @@ class Interpreter:
                     async with task_group() as self.tasks:
                         session.on_trickle = self._on_trickle
                         await self._loop()
-        except anyio.get_cancelled_exc_class():
-            with anyio.CancelScope(shield=True), suppress(ScaffoldError):
-                await self._commit()  # results that were in hand
+        except BaseException:
+            if not journal.broken and journal.info.length:
+                with anyio.CancelScope(shield=True), suppress(ScaffoldError):
+                    await self._commit()  # results that were in hand
             raise
         finally:
             session.on_trickle = lambda: None

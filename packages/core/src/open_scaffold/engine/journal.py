@@ -36,7 +36,7 @@ _SLOW_FAILURE = 2.0
 class Journal:
     """`emit` moves the cursor at once; nobody else sees the event until `commit` has flushed it.
 
-    Only one task commits. After a failed commit the cursor is ahead of the log, so the journal must be dropped.
+    Only one task commits. After a failed commit the cursor is ahead of the log, and the journal is `broken`.
     """
 
     def __init__(self, runtime: Runtime, info: SessionInfo, cursor: Cursor, lease: Lease | None = None) -> None:
@@ -47,6 +47,7 @@ class Journal:
         """The typed state, where the workflow's code is at hand."""
         self.has_letters = lease is not None
         self.cursor_due = self.state_due = next_due()
+        self.broken = False
         self._lease = lease
         self._writer = secrets.token_hex(6)
         self._events: list[ev.Event] = []
@@ -91,11 +92,15 @@ class Journal:
         last_taken, self._taken = self._taken[-1] if self._taken else None, []
         store, lease = self.runtime.store, self._lease
         # Shielded: these events are finished work, and a caller that is cancelled must not lose them.
-        with anyio.CancelScope(shield=True):
-            if lease is None:
-                self._lease = unwrap(await store.begin(NewSession(info, events)))
-            elif await _persist(lambda: store.append(lease, events, info, last_taken)):
-                self.has_letters = True
+        try:
+            with anyio.CancelScope(shield=True):
+                if lease is None:
+                    self._lease = unwrap(await store.begin(NewSession(info, events)))
+                elif await _persist(lambda: store.append(lease, events, info, last_taken)):
+                    self.has_letters = True
+        except Exception:
+            self.broken = True
+            raise
         self.info = info
         if events:
             self.runtime.bus.publish(info.id, events)
