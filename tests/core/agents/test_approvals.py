@@ -1,6 +1,6 @@
 import pytest
 
-from open_scaffold import AlreadyAnswered, Approve, Deny, Image, InvalidAnswer, execute, resume, run, tool
+from open_scaffold import AlreadyAnswered, Approve, Deny, Image, InvalidAnswer, execute, resume, run, tool, verify
 from open_scaffold_testing.clock import ManualClock
 from tests.core.agents.parts import Script, call, helper, using
 from tests.support.flows import names, one_phase, payloads, scripted
@@ -128,14 +128,57 @@ async def test_a_fork_is_answered_apart_from_its_source(refund, paid):
     assert paid == [("a", 7)]
 
 
-async def test_a_tool_that_came_to_need_approval_does_not_run_without_it(refund, paid):
-    model = Script(call("refund", order="a"))
+@pytest.mark.parametrize("approval", [True, lambda order: order == "a"])
+@pytest.mark.parametrize("last", ["agent:replied", "tool:called"])
+async def test_a_tool_that_came_to_need_approval_asks_for_it(refund, paid, approval, last):
+    model, guarded = Script(call("refund", order="a")), using(tool(refund, approval=approval))
     async with scripted(model) as runtime:
-        await run(using(), runtime=runtime, session_id="s")
-        asked = await runtime.sessions.wait_for("s", "agent:replied")
-        fork = await runtime.sessions.fork("s", asked.position + 1)
-        await resume(using(tool(refund, approval=True)), fork.id, runtime=runtime)
-    assert (paid, model.told) == ([], ["This tool now needs a person's approval. Call it again."])
+        await run(using(refund), runtime=runtime, session_id="s")
+        paid.clear()
+        fork = await runtime.sessions.fork("s", (await runtime.sessions.wait_for("s", last)).position + 1)
+        (request,) = (await resume(guarded, fork.id, runtime=runtime)).pending
+        assert (paid, request.data["arguments"]) == ([], {"order": "a"})
+        await runtime.sessions.respond(fork.id, True)
+        assert (await resume(guarded, fork.id, runtime=runtime)).status == "completed"
+        assert (await verify(guarded, fork.id, runtime=runtime)).ok
+    assert (paid, model.told) == ([("a", 1)], ["Paid 1 for a."])
+
+
+async def test_a_rule_that_a_function_of_tools_adds_after_the_reply_is_consulted(refund, paid):
+    model = Script(call("refund", order="a"))
+
+    def tools(state):
+        return [tool(refund, approval=(lambda order: True) if model.requests else False)]
+
+    async with scripted(model) as runtime:
+        assert ((await run(using(tools=tools), runtime=runtime)).status, paid) == ("waiting", [])
+
+
+async def test_a_rule_that_cannot_have_changed_is_consulted_once(refund):
+    seen = []
+    async with scripted(Script(call("refund", order="a"))) as runtime:
+        await run(using(tool(refund, approval=lambda *arguments: seen.append(arguments))), runtime=runtime)
+    assert seen == [("a", 1)]
+
+
+def test_a_tool_that_is_made_from_another_keeps_its_approval(refund):
+    guarded = tool(refund, name="pay", approval=True)
+    again = tool(guarded, timeout=5)
+    assert (again.name, again.approval, again.timeout) == ("pay", True, 5)
+    assert tool(guarded, approval=False).approval is False
+
+
+async def test_arguments_that_are_edited_in_the_event_count_only_as_an_answer(refund, paid):
+    model = Script(call("refund", order="a", amount=9))
+    flow = using(tool(refund, approval=True))
+    async with scripted(model) as runtime, execute(flow, runtime=runtime) as execution:
+        async for event in execution:
+            if event.name == "input:requested":
+                event.payload.data["arguments"]["amount"] = 4
+                await execution.respond(Approve(arguments=event.payload.data["arguments"]))
+    assert paid == [("a", 4)]
+    assert model.requests[-1].messages[1].tool_calls[0].arguments["amount"] == 9
+    assert "A person changed the arguments" in model.told[0]
 
 
 async def test_abort_closes_an_open_approval(refund):

@@ -1,12 +1,18 @@
 """Whether an answer fits its question. This needs the logged question alone, and no workflow code."""
 
+from datetime import date, datetime, time, timedelta
+from functools import partial
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
 from open_scaffold.domain.errors import InvalidAnswer, StateError, suggest
 from open_scaffold.domain.questions import Approve, Deny, InputRequest
+from open_scaffold.domain.state import from_json
 from open_scaffold.domain.values import plain
+
+_FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
 
 
 def fit_answer(request: InputRequest, answer: Any) -> Any:
@@ -23,8 +29,9 @@ def fit_answer(request: InputRequest, answer: Any) -> Any:
         case "freeform" if not isinstance(data, str):
             raise _misfit(request, f"It takes text, not {_brief(data)}.")
         case "choice" if option_index(request.options or [], data) is None:
-            options = [str(option) for option in request.options or []]
-            raise _misfit(request, f"{_brief(data)} is not one of {request.options}. {suggest(data, options)}")
+            words = [option for option in request.options or [] if isinstance(option, str)]
+            hint = f" {suggest(data, words)}" if words == request.options else ""
+            raise _misfit(request, f"{_brief(data)} is not one of {request.options}.{hint}")
         case "form":
             _check_schema(request, data)
     return data
@@ -58,15 +65,19 @@ def _check_decision(request: InputRequest, data: dict[str, Any]) -> None:
         _check_schema(request, {**request.data["arguments"], **decision.arguments})
 
 
-def schema_fault(schema: dict[str, Any], data: Any) -> str | None:
+def schema_fault(schema: dict[str, Any], data: Any, *, check_formats: bool = False) -> str | None:
     """Why `data` does not fit. A schema that is itself faulty, as a server's may be, refuses nothing."""
     import jsonschema  # slow to import, and only forms and servers' tools need it
     import referencing
 
+    formats = jsonschema.FormatChecker(())
+    for name, declared in _FORMATS.items() if check_formats else ():
+        formats.checks(name, raises=StateError)(partial(_reads_as, declared))
     try:
         kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
         # An empty registry, so that a `$ref` in an imported log is never fetched.
-        fault = jsonschema.exceptions.best_match(kind(schema, registry=referencing.Registry()).iter_errors(data))
+        validator = kind(schema, registry=referencing.Registry(), format_checker=formats)
+        fault = jsonschema.exceptions.best_match(validator.iter_errors(data))
     except Exception:
         return None
     if fault is None:
@@ -75,8 +86,13 @@ def schema_fault(schema: dict[str, Any], data: Any) -> str | None:
     return f"{f'At {place}: ' if place else ''}{fault.message[:500]}."
 
 
+def _reads_as(declared: type, value: object) -> bool:
+    """The reader that will take the answer is the judge of its format."""
+    return not isinstance(value, str) or from_json(value, declared) is not None
+
+
 def _check_schema(request: InputRequest, data: Any) -> None:
-    if fault := schema_fault(request.schema or {}, data):
+    if fault := schema_fault(request.schema or {}, data, check_formats=True):
         raise _misfit(request, fault)
 
 

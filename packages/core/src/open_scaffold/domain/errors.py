@@ -62,7 +62,7 @@ class ScaffoldError(Exception):
         if isinstance(cause := self.__cause__, ScaffoldError):
             data["cause"] = cause.to_dict()
         elif cause is not None:
-            data["cause"] = {"type": type(cause).__name__, "message": storable(str(cause))}
+            data["cause"] = {"type": type(cause).__name__, "message": storable(_text(cause))}
         return data
 
     @staticmethod
@@ -275,7 +275,9 @@ def describe(error: BaseException) -> str:
     """An exception as one phrase for a message."""
     if isinstance(error, ScaffoldError):
         return error.message
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, BaseExceptionGroup):  # its own text only counts them
+        return "; ".join(dict.fromkeys(map(describe, error.exceptions[:10])))
+    return f"{type(error).__name__}: {_text(error)}".removesuffix(": ")
 
 
 def suggest(wrong: object, valid: Iterable[str]) -> str:
@@ -302,4 +304,11 @@ def _json_form(value: Any, depth: int = 0) -> Any:
         return [_json_form(each, depth + 1) for each in value]
     if value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value)):
         return value
-    return storable(str(value))
+    return storable(_text(value))
+
+
+def _text(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:  # a faulty `__str__` must not keep a failure out of the log
+        return ""

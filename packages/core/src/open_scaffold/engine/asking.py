@@ -12,11 +12,14 @@ from open_scaffold.domain.answers import option_index
 from open_scaffold.domain.definitions.human import Question
 from open_scaffold.domain.definitions.work import resolve
 from open_scaffold.domain.errors import DefinitionError
+from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.state import from_json, json_schema, to_json
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import load_at, plain, store_each
 from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.scene import Move, Scene
+
+_REFUSED = "\n\nThe last answer was refused: "
 
 
 def question_id(cursor: Cursor) -> str:
@@ -33,11 +36,16 @@ def ask(scene: Scene, question: Question, refused: tuple[Any, str] | None = None
         initial = plain(scene.call("the form's initial", resolve, question.initial, scene.state), "the form's initial")
         asked = replace(asked, schema=_closed(json_schema(question.output)), data=initial)
     if refused is not None:
-        asked = replace(asked, prompt=f"{prompt}\n\nThe last answer was refused: {refused[1]}", data=refused[0])
+        asked = replace(asked, prompt=f"{prompt}{_REFUSED}{refused[1]}", data=refused[0])
     if question.timeout is not None:
         default = _default(scene, question, asked)
         asked = replace(asked, deadline=scene.now + timedelta(seconds=question.timeout), default=default)
     return Move(asked)
+
+
+def was_refused(request: InputRequest, answer: Any) -> bool:
+    """Whether the question is being asked again because of this very answer."""
+    return _REFUSED in request.prompt and request.data == plain(answer, "the answer")
 
 
 def answer_value(scene: Scene, question: Question, asked: ev.InputRequested, response: ev.InputResponse) -> Any:

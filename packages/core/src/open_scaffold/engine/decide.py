@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable
 from datetime import timedelta
+from types import CoroutineType
 from typing import Any
 
 import msgspec
@@ -109,12 +110,15 @@ def _apply_outcome(scene: Scene, phase: Phase[Any], outcome: Outcome) -> Move:
     return Move(ev.StateUpdated(patches=patches, call=outcome.call.id), state, outcome.event_id)
 
 
-def _recipe(scene: Scene, work: Work[Any], outcome: Outcome, item: tuple[Any, ...]) -> Callable[[Any], None]:
-    def recipe(draft: Any) -> None:
+def _recipe(scene: Scene, work: Work[Any], outcome: Outcome, item: tuple[Any, ...]) -> Callable[[Any], object]:
+    def recipe(draft: Any) -> object:
         if isinstance(work, Agent) and work.transcript and isinstance(outcome.call, AgentCall):
             work.transcript(msgspec.json.decode(msgspec.json.encode(list(outcome.call.messages))), draft, *item)
-        if work.update is not None:
-            work.update(output_value(scene, work, outcome), draft, *item)
+        if work.update is None:
+            return None
+        output = output_value(scene, work, outcome)
+        returned = work.update(output, draft, *item)
+        return None if returned is output else returned  # `produce` refuses what looks like a new state
 
     return recipe
 
@@ -156,7 +160,7 @@ def _apply_signal(scene: Scene) -> Move:
 def _conclude(scene: Scene, phase: Phase[Any]) -> Move | None:
     now, name = scene.cursor.round, scene.cursor.phase or ""
     if now.timer is None:
-        repeat = phase.until is not None and not scene.call("until", phase.until, scene.state)
+        repeat = phase.until is not None and not _is_done(scene, phase.until)
         if phase.sleep is not None and (repeat or phase.until is None):
             duration = seconds(f"Phase {name!r}", "sleep", scene.call("sleep", resolve, phase.sleep, scene.state))
             return Move(ev.TimerStarted(scene.now + timedelta(seconds=duration), repeat))
@@ -167,6 +171,14 @@ def _conclude(scene: Scene, phase: Phase[Any]) -> Move | None:
     if repeat:
         return Move(ev.PhaseRepeated(name))
     return Move(ev.PhaseExited(name, _phase_name(scene, "next", scene.call("next", resolve, phase.next, scene.state))))
+
+
+def _is_done(scene: Scene, until: Callable[[Any], object]) -> bool:
+    verdict = scene.call("until", until, scene.state)
+    if isinstance(verdict, CoroutineType):  # it would count as true
+        verdict.close()
+        raise DefinitionError(f"In phase {scene.cursor.phase!r}, until cannot be async. Do the waiting in a step.")
+    return scene.call("until", bool, verdict)
 
 
 def _halt(scene: Scene, phase: Phase[Any]) -> Move:

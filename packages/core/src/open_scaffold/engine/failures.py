@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
+import math
 import random
 from datetime import datetime, timedelta
 from typing import Any
+
+import anyio
 
 from open_scaffold.domain.definitions.retry import PROVIDER_RETRY, Retry
 from open_scaffold.domain.definitions.work import Agent, Step
@@ -54,6 +58,21 @@ def retry_at(policy: Retry | None, failures: int, cause: BaseException, now: dat
         return None
     asked = cause.retry_after if isinstance(cause, ProviderError) else None
     return now + timedelta(seconds=max(policy.delay(failures, random.random()), min(asked or 0, _LONGEST_RETRY_AFTER)))
+
+
+def stray(cancellation: BaseException) -> ScaffoldError:
+    """The error for user code that awaited something cancelled. A cancellation of the run is raised again."""
+    by_asyncio = isinstance(cancellation, asyncio.CancelledError)
+    if anyio.current_effective_deadline() == -math.inf or (by_asyncio and _is_shutting_down()):
+        raise cancellation
+    error = ScaffoldError("it awaited something that was cancelled.", code="CANCELLED", retryable=True)
+    return caused(error, cancellation)
+
+
+def _is_shutting_down() -> bool:
+    """`asyncio.run` ends by cancelling every task directly, this one and its parent too, before any scope knows."""
+    own = anyio.get_current_task()
+    return {own.id, own.parent_id} <= {id(task) for task in asyncio.all_tasks() if task.cancelling()}
 
 
 def report(session_id: str, error: ScaffoldError, attempt: int, wake_at: datetime | None) -> None:

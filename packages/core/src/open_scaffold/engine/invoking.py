@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from open_scaffold.domain.definitions.checks import is_async
 from open_scaffold.domain.errors import ScaffoldError
 from open_scaffold.engine.context import Context, current
 from open_scaffold.engine.cursor import Call
+from open_scaffold.engine.failures import stray
 from open_scaffold.engine.session import Session
 
 _on_threads: list[str] = []
@@ -38,11 +38,7 @@ async def invoke(
             return await function(*arguments, **keywords)
         raise _timed_out(timeout)
     except anyio.get_cancelled_exc_class() as cancellation:
-        if anyio.current_effective_deadline() == -math.inf:
-            raise
-        raise ScaffoldError(
-            "it awaited something that was cancelled.", code="CANCELLED", retryable=True
-        ) from cancellation
+        raise stray(cancellation) from cancellation
     except ExceptionGroup as group:
         if (only := _only_error(group)) is None:
             raise

@@ -13,6 +13,7 @@ from returns.result import Failure, Success
 from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError, describe, suggest
 from open_scaffold.domain.messages import ModelRequest, Reply
 from open_scaffold.domain.usage import Usage
+from open_scaffold.engine.failures import stray
 from open_scaffold.engine.limits import Limit, Limiter
 from open_scaffold.engine.playback import not_recorded, request_bytes, request_key
 from open_scaffold.engine.prices import Price, PriceList, unpriced
@@ -151,6 +152,8 @@ async def _ask(provider: Provider, request: ModelRequest, stream: Stream, timeou
 async def _call(provider: Provider, request: ModelRequest, stream: Stream) -> Reply:
     try:
         result = await provider.complete(request, stream)
+    except anyio.get_cancelled_exc_class() as cancellation:
+        raise stray(cancellation) from cancellation
     except Exception as raised:
         error: BaseException = raised
         while isinstance(error, BaseExceptionGroup):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import logging
 from collections import deque
@@ -12,13 +13,15 @@ from typing import Any, Protocol
 import anyio
 
 from open_scaffold.domain import events as ev
-from open_scaffold.domain.errors import AlreadyAnswered, ScaffoldError, StateError
+from open_scaffold.domain.errors import AlreadyAnswered, InvalidAnswer, ScaffoldError, StateError
 from open_scaffold.domain.messages import StreamChunk
 from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.results import AgentInfo, WorkflowResult
 from open_scaffold.domain.state import to_json
+from open_scaffold.engine.asking import was_refused
 from open_scaffold.engine.cursor import AgentCall, slot_of
 from open_scaffold.engine.decide import output_value
+from open_scaffold.engine.failures import stray
 from open_scaffold.engine.session import Session
 from open_scaffold.engine.tasks import Wakeup, task_group
 
@@ -43,11 +46,15 @@ class WorkflowObserver(Protocol):
 
 
 Notice = tuple[str, tuple[Any, ...]]
+_METHODS = [name for name in vars(WorkflowObserver) if not name.startswith("_")]
 
 
 class Observation:
     def __init__(self, observer: object) -> None:
         self._observer = observer
+        self._methods = {name for name in _METHODS if callable(getattr(observer, name, None))}
+        if not self._methods:
+            logger.warning("The observer %.80r has none of the methods %s.", observer, ", ".join(_METHODS))
         self._session: Session
         self._uncommitted: deque[tuple[int, Notice]] = deque()
         self._due: deque[Notice] = deque()
@@ -84,7 +91,7 @@ class Observation:
         self._stop_asking_if_closed()
 
     def tell(self, method: str, *arguments: Any) -> None:
-        if hasattr(self._observer, method):
+        if method in self._methods:
             self._due.append((method, arguments))
 
     def close(self) -> None:
@@ -105,8 +112,11 @@ class Observation:
                 logger.exception("The observer's %s failed; the run goes on.", method)
 
     async def _call(self, method: str, *arguments: Any) -> Any:
-        result = getattr(self._observer, method)(*arguments)
-        return await result if inspect.isawaitable(result) else result
+        try:
+            result = getattr(self._observer, method)(*arguments)
+            return await result if inspect.isawaitable(result) else result
+        except anyio.get_cancelled_exc_class() as cancellation:
+            raise stray(cancellation) from cancellation
 
     async def _ask(self, request: InputRequest) -> None:
         if request.id not in self._unanswered:
@@ -115,9 +125,14 @@ class Observation:
         try:
             with anyio.CancelScope() as scope:
                 self._asking = (request.id, scope)
-                answer = await self._call("input_requested", request)
+                # A copy, as it is natural to answer by editing the request's data.
+                answer = await self._call("input_requested", copy.deepcopy(request))
             self._asking = None
             if answer is not None:
+                if was_refused(request, answer):  # or the two would go on for ever
+                    raise InvalidAnswer(
+                        f"That answer to question {request.id} has just been refused, so it stays open."
+                    )
                 with suppress(AlreadyAnswered):
                     await session.runtime.sessions.respond(session.id, answer, request_id=request.id)
         finally:
@@ -131,7 +146,7 @@ class Observation:
             self._asking[1].cancel()
 
     def _hold(self, position: int, method: str, *arguments: Any) -> None:
-        if hasattr(self._observer, method):
+        if method in self._methods:
             self._uncommitted.append((position, (method, arguments)))
             if method == "input_requested":
                 self._unanswered.add(arguments[0].id)
@@ -149,9 +164,9 @@ class Observation:
                 kind: Any = "text" if isinstance(payload, ev.TextDelta) else "thinking"
                 source = (payload.agent, payload.call, payload.item, payload.attempt, payload.turn)
                 yield "streamed", (StreamChunk(kind, payload.delta, *source),)
-            case ev.AgentCompleted() if hasattr(self._observer, "agent_completed"):
+            case ev.AgentCompleted() if "agent_completed" in self._methods:
                 yield "agent_completed", (_completion(session, payload),)
-            case ev.StateUpdated() if payload.patches != [] and hasattr(self._observer, "state_changed"):
+            case ev.StateUpdated() if payload.patches != [] and "state_changed" in self._methods:
                 yield "state_changed", (session.journal.state, to_json(payload.patches or []))
             case ev.InputRequested():
                 yield "input_requested", (payload.request,)

@@ -98,7 +98,10 @@ def _with_ids(calls: Sequence[ToolCall], key: str) -> list[ToolCall]:
 
 def _arguments(arguments: Any) -> dict[str, Any] | str:
     if isinstance(arguments, str):
-        return storable(arguments)
+        try:
+            return msgspec.json.decode(storable(arguments), type=dict[str, Any])
+        except msgspec.DecodeError:
+            return storable(arguments)
     plain = _json_form(arguments)
     return plain if isinstance(plain, dict) else _raw_text(plain)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +19,7 @@ from open_scaffold.domain.state import to_json
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import plain, store_value
 from open_scaffold.engine.asking import question_id
-from open_scaffold.engine.cursor import AgentCall, Call, ChildCall, ToolRun
+from open_scaffold.engine.cursor import AgentCall, Call, ChildCall, Cursor, ToolRun
 from open_scaffold.engine.failures import work_error
 from open_scaffold.engine.scene import Move, Scene
 
@@ -54,11 +55,15 @@ def _start_tool(scene: Scene, run: ToolRun) -> Move:
         reason = f" The reason: {run.decision.reason}" if run.decision.reason else ""
         return Move(ev.ToolResult(run.id, run.name, f"A person denied this call, so it did not run.{reason}", True))
     if run.approval_schema is not None and run.decision is None:
-        prompt = f"Allow {run.name} with {msgspec.json.encode(run.arguments).decode()}?"
-        data = {"tool": run.name, "arguments": run.arguments}
-        id = question_id(scene.cursor)
-        return Move(ev.InputRequested(id, "approval", prompt, schema=run.approval_schema, data=data, call=run.id))
-    return Move(ev.ToolCalled(run.id, run.name, run.arguments, run.failures + 1))
+        return ask_approval(scene.cursor, run, run.approval_schema)
+    # Copies, here and in the question: a reader that edits an event must not change what the tool is given.
+    return Move(ev.ToolCalled(run.id, run.name, copy.deepcopy(run.arguments), run.failures + 1))
+
+
+def ask_approval(cursor: Cursor, run: ToolRun, schema: dict[str, Any]) -> Move:
+    prompt = f"Allow {run.name} with {msgspec.json.encode(run.arguments).decode()}?"
+    data = {"tool": run.name, "arguments": copy.deepcopy(run.arguments)}
+    return Move(ev.InputRequested(question_id(cursor), "approval", prompt, schema=schema, data=data, call=run.id))
 
 
 def _start_turn(scene: Scene, agent: Agent[Any], call: str, item: int | None, earlier: AgentCall | None) -> Move:

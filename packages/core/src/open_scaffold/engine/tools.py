@@ -23,6 +23,7 @@ from open_scaffold.engine.failures import report, retry_at
 from open_scaffold.engine.invoking import invoke
 from open_scaffold.engine.scene import Move
 from open_scaffold.engine.session import Session
+from open_scaffold.engine.starts import ask_approval
 from open_scaffold.engine.steps import elapsed_ms
 
 logger = logging.getLogger("open_scaffold")
@@ -47,20 +48,30 @@ async def tools_of(session: Session, agent: Agent[Any], call: Call) -> Mapping[s
 
 
 def approvals(tools: Mapping[str, Tool], requests: Sequence[ToolCall]) -> list[ev.Approval]:
-    """Nobody is asked about a call that cannot run. Where the rule itself raises, a person is asked."""
+    """Nobody is asked about a call that cannot run."""
     needed = []
     for index, request in enumerate(requests):
         try:
             tool, keywords = _bind(tools, request.name, request.arguments)
         except ToolError:
             continue
-        try:
-            if not tool.needs_approval(keywords):
-                continue
-        except Exception:
-            logger.exception("The approval rule of tool %r raised, so a person is asked.", tool.name)
-        needed.append(ev.Approval(index, tool.spec.parameters))
+        if _needs_approval(tool, keywords):
+            needed.append(ev.Approval(index, tool.spec.parameters))
     return needed
+
+
+def _needs_approval(tool: Tool, keywords: dict[str, Any]) -> bool:
+    try:
+        return tool.needs_approval(keywords)
+    except Exception:
+        logger.exception("The approval rule of tool %r raised, so a person is asked.", tool.name)
+        return True
+
+
+def _may_have_changed(session: Session, agent: Agent[Any], run: ToolRun, tool: Tool) -> bool:
+    """Since the model's reply, when the tool's rule was consulted. An event's id begins with the run that wrote it."""
+    replied_in, called_in = (call.event_id.partition("-")[0] for call in (session.cursor.calls[run.owner], run))
+    return replied_in != called_in or callable(agent.tools) or tool not in agent.tools
 
 
 async def run_tool(session: Session, run: ToolRun) -> Move:
@@ -70,8 +81,8 @@ async def run_tool(session: Session, run: ToolRun) -> Move:
     retry: Retry | None = PROVIDER_RETRY  # until the tool itself runs, only reaching its server can be retried
     try:
         tool, keywords = _bind(await tools_of(session, agent, run), run.name, run.arguments)
-        if tool.approval is True and run.decision is None:  # the tools have changed since the model asked
-            raise ToolError("This tool now needs a person's approval. Call it again.", code="NEEDS_APPROVAL")
+        if run.decision is None and _may_have_changed(session, agent, run, tool) and _needs_approval(tool, keywords):
+            return ask_approval(session.cursor, run, tool.spec.parameters)
         retry = tool.retry
         value = await invoke(session, run, tool.run, (), keywords, tool.timeout)
     except Exception as cause:

@@ -27,6 +27,7 @@ from open_scaffold.domain.definitions.retry import Retry
 from open_scaffold.domain.errors import DefinitionError, suggest
 from open_scaffold.domain.messages import ToolSpec
 from open_scaffold.domain.state import from_json, json_schema
+from open_scaffold.domain.state.hints import parameter_hint
 
 ApprovalRule = bool | Callable[..., bool]
 
@@ -50,11 +51,14 @@ class Tool:
         return self.run(*args, **kwargs)
 
     def needs_approval(self, arguments: dict[str, Any]) -> bool:
-        """The rule is given those of the arguments that it names, or with `**` all of them."""
+        """The rule is given those of the arguments that it names, or with `**` or `*` all of them."""
         if isinstance(self.approval, bool):
             return self.approval
         parameters = inspect.signature(self.approval).parameters
-        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        kinds = [parameter.kind for parameter in parameters.values()]
+        if kinds == [inspect.Parameter.VAR_POSITIONAL]:
+            return bool(self.approval(*arguments.values()))
+        takes_all = inspect.Parameter.VAR_KEYWORD in kinds
         return bool(self.approval(**{k: v for k, v in arguments.items() if takes_all or k in parameters}))
 
 
@@ -78,7 +82,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    approval: ApprovalRule = False,
+    approval: ApprovalRule | None = None,
     retry: Retry | None = None,
     timeout: Duration | None = None,
 ) -> Tool: ...
@@ -87,7 +91,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    approval: ApprovalRule = False,
+    approval: ApprovalRule | None = None,
     retry: Retry | None = None,
     timeout: Duration | None = None,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
@@ -97,7 +101,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    approval: ApprovalRule = False,
+    approval: ApprovalRule | None = None,
     retry: Retry | None = None,
     timeout: Duration | None = None,
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
@@ -105,7 +109,15 @@ def tool(
 
     def build(fn: Callable[..., Any]) -> Tool:
         check_callback("tool()", "fn", fn, may_be_async=True)
-        fn = fn.run if isinstance(fn, Tool) else fn
+        if isinstance(fn, Tool):  # what is not given again stays, its approval above all
+            return tool(
+                fn.run,
+                name=name or fn.name,
+                description=description or fn.spec.description,
+                approval=fn.approval if approval is None else approval,
+                retry=retry or fn.retry,
+                timeout=fn.timeout if timeout is None else timeout,
+            )
         called = name or getattr(getattr(fn, "func", fn), "__name__", "")
         where = f"Tool {called!r}"
         if not isinstance(called, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", called):
@@ -118,14 +130,15 @@ def tool(
             )
         arguments = _arguments_type(where, called, fn)
         names = [field.name for field in dataclasses.fields(arguments)]
-        check_approval(where, approval, names)
+        rule = False if approval is None else approval
+        check_approval(where, rule, names)
 
         def parse(given: dict[str, Any]) -> dict[str, Any]:
             record = from_json(given, arguments, where=f"the arguments of {called}", strict=True)
             return {name: getattr(record, name) for name in names}
 
         spec = _spec(called, description, fn, arguments)
-        return Tool(spec, fn, parse, approval, retry, optional_seconds(where, "timeout", timeout))
+        return Tool(spec, fn, parse, rule, retry, optional_seconds(where, "timeout", timeout))
 
     return build if fn is None else build(fn)
 
@@ -156,12 +169,7 @@ def by_name(where: str, tools: Iterable[Tool]) -> dict[str, Tool]:
 def _arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
     fields: list[Any] = []
     inner = inspect.unwrap(getattr(fn, "func", fn))
-    try:
-        hints = typing.get_type_hints(inner if inspect.isroutine(inner) else type(inner).__call__, include_extras=True)
-    except NameError as error:
-        raise DefinitionError(
-            f"{where}: an annotation cannot be resolved ({error}). Define it in the module."
-        ) from None
+    annotated = inner if inspect.isroutine(inner) else type(inner).__call__
     # What a partial has bound, such as a customer's id, is not the model's to change.
     bound = fn.keywords if isinstance(fn, functools.partial) else {}
     for parameter in inspect.signature(fn).parameters.values():
@@ -169,7 +177,14 @@ def _arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
             continue
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise DefinitionError(f"{where}: a model passes arguments by name, so it cannot fill '{parameter}'.")
-        declared = hints.get(parameter.name, Any)
+        if parameter.name == "self" and not fields:
+            raise DefinitionError(f"{where} is a method with no object. Pass it bound, as in tool(desk.{name}).")
+        try:
+            declared = parameter_hint(annotated, parameter.name)
+        except NameError as error:
+            raise DefinitionError(
+                f"{where}: an annotation cannot be resolved ({error}). Define it in the module."
+            ) from None
         check_storable(where, f"the annotation of {parameter.name!r}", declared)
         default = parameter.default
         if default is None and declared is not Any:

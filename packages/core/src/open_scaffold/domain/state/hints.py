@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import sys
 from collections import ChainMap
+from types import SimpleNamespace
 from typing import Any, TypeVar, get_args
 
 from typing_extensions import get_type_hints
@@ -26,16 +27,29 @@ def type_hints(cls: type) -> dict[str, Any]:
         ) from error
 
 
+def parameter_hint(function: Any, name: str) -> Any:
+    """One parameter's type. The other annotations may name what only a type checker imports."""
+    own = SimpleNamespace(__annotations__={name: getattr(function, "__annotations__", {}).get(name, Any)})
+    names = getattr(function, "__globals__", {})
+    return get_type_hints(own, names, dict(_enclosing_names(function)), include_extras=True)[name]
+
+
+def _enclosing_names(defined: Any) -> ChainMap[str, Any]:
+    """The locals of the functions around a class or function, if they are still running."""
+    names: ChainMap[str, Any] = ChainMap()
+    frame = inspect.currentframe()
+    while frame is not None:
+        inside = defined.__qualname__.startswith(f"{frame.f_code.co_qualname}.<locals>.")
+        if inside and frame.f_globals.get("__name__") == defined.__module__:
+            names.maps.append(dict(frame.f_locals))
+        frame = frame.f_back
+    return names
+
+
 def _local_names(cls: type) -> ChainMap[str, Any]:
     """The class itself, the locals of the functions around it if they are still running, and its fields' factories."""
     names: ChainMap[str, Any] = ChainMap({base.__name__: base for base in reversed(cls.__mro__)})
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__") == cls.__module__ and cls.__qualname__.startswith(
-            f"{frame.f_code.co_qualname}.<locals>."
-        ):
-            names.maps.append(dict(frame.f_locals))
-        frame = frame.f_back
+    names.maps += _enclosing_names(cls).maps
     names.maps.append({name: value for name, value in vars(cls).items() if isinstance(value, type)})
     if dataclasses.is_dataclass(cls):
         made = [kind for field in dataclasses.fields(cls) for kind in (field.default_factory, type(field.default))]

@@ -46,9 +46,22 @@ def produce(state: S, recipe: Callable[[S], object]) -> tuple[S, list[Patch]]:
         if type(returned) is CoroutineType:
             returned.close()
             raise StateError("A function that changes a draft cannot be async. Do the waiting in a step.")
-        return as_root(_settle(work, codec, draft, state, STATE), codec), work.patches
+        new = as_root(_settle(work, codec, draft, state, STATE), codec)
+        if not work.patches and returned is not draft and _is_meant_as_change(returned, state):
+            raise StateError(
+                "A function returned new state instead of changing its draft, so the change would be lost. Assign to"
+                " the draft, as in `draft.text = value`, or use assign('text')."
+            )
+        return new, work.patches
     finally:
         work.scope.close()
+
+
+def _is_meant_as_change(returned: object, state: object) -> bool:
+    """Another record of the state's class, or a dict with one of its fields. A lambda may return anything else."""
+    if type(returned) is dict:
+        return any(key in state if isinstance(state, dict) else hasattr(state, str(key)) for key in returned)
+    return not isinstance(state, dict) and returned.__class__ is state.__class__ and returned != state
 
 
 def diff(old: Json, new: Json) -> list[Patch]:
