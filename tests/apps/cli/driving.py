@@ -74,14 +74,14 @@ def process(*arguments, program=("-m", "open_scaffold_cli"), environment=None, *
             started.kill()
 
 
-def finish(started):
-    out, err = started.communicate(timeout=PATIENCE)
+def finish(started, patience=PATIENCE):
+    out, err = started.communicate(timeout=patience)
     return Ran(started.returncode, out, err)
 
 
-def elsewhere(*arguments, **settings):
+def elsewhere(*arguments, patience=PATIENCE, **settings):
     with process(*arguments, **settings) as started:
-        return finish(started)
+        return finish(started, patience)
 
 
 def wait_until(condition):

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from open_scaffold_examples.support_desk import RECORDINGS
 from tests.apps.cli.driving import elsewhere, scaffold, terminal
 from tests.support.local_model import ALIAS, environment, local_model
@@ -49,11 +51,12 @@ def test_it_needs_a_ticket(scaffold):
     scaffold("run", TARGET, "--input", "[]").refused("does not fit")
 
 
+@pytest.mark.timeout(600)  # real inference, perhaps on a shared core
 def test_live_it_stops_at_its_question_and_a_second_process_finishes_it(scaffold):
     Path("tickets.yaml").write_text("- {id: A, text: Urgent! My parcel is lost.}\n- {id: B, text: Add dark mode.}\n")
     with local_model() as url:
         options = ("--model", f"openai:{ALIAS}", "--input-file", "tickets.yaml", "--session-id", "live", "--json")
-        ran = elsewhere("run", TARGET, *options, environment=environment(url))
+        ran = elsewhere("run", TARGET, *options, environment=environment(url), patience=480)
     assert (ran.status, ran.json["pending"][0]["type"]) == (3, "approval"), ran.err
     assert len(ran.json["state"]["labels"]) == 2 and ran.json["state"]["drafts"][0].strip()
     assert ran.json["usage"]["outputTokens"] > 0

@@ -33,7 +33,7 @@ async def graph(target: Target, database: Database = None, as_json: Json = False
 async def verify(
     target: Target,
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID...]", help="Default: every session of the target's workflows.")
+        list[str] | None, typer.Argument(metavar="ID", help="Default: every session of the target's workflows.")
     ] = None,
     model: Model = None,
     database: Database = None,

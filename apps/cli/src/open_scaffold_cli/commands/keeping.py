@@ -76,7 +76,7 @@ async def import_session(
 
 @command
 async def delete(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Sessions' ids, or unique prefixes of them.")],
+    ids: Annotated[list[str], typer.Argument(metavar="ID", help="Sessions' ids, or unique prefixes of them.")],
     database: Database = None,
     as_json: Json = False,
 ) -> None:

@@ -28,9 +28,7 @@ _STOPPED_AT_ONCE = "Stopped at once. The work that was in flight will run again.
 
 @command
 async def worker(
-    target: Annotated[
-        list[str], typer.Argument(metavar="TARGET...", help="A file or module gives all of its workflows.")
-    ],
+    target: Annotated[list[str], typer.Argument(metavar="TARGET", help="A file or module gives all of its workflows.")],
     concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="How many sessions run at once.")] = 100,
     temporal: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run them on this Temporal server, such as localhost:7233.")
@@ -79,7 +77,7 @@ async def worker(
 @command
 async def serve(
     target: Annotated[
-        list[str] | None, typer.Argument(metavar="[TARGET...]", help="A file or module gives all of its workflows.")
+        list[str] | None, typer.Argument(metavar="TARGET", help="A file or module gives all of its workflows.")
     ] = None,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any address but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 42069,
