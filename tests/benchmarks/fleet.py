@@ -13,7 +13,7 @@ from tests.fleet.parts import open_fleet, plain_worker
 from tests.support.postgres import postgres_server
 
 SYSTEMS = ["scaffold", "langgraph_delta", "dbos"]
-CONCURRENCY = 20
+CONCURRENCY = 10  # so that three workers and the server together need about one core
 PARTS = ["compare", "scale", "move"]
 
 
