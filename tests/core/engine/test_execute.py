@@ -129,5 +129,7 @@ async def test_sessions_are_listed_and_read_by_position():
             await sessions.state("s0", 999)
         with pytest.raises(InvalidInput, match="Did you mean 'waiting'"):
             await sessions.list(status="wating")
+        with pytest.raises(InvalidInput, match="workflow takes text"):
+            await sessions.list(workflow=blog)
         with pytest.raises(SessionNotFound):
             await sessions.get("nobody")

@@ -107,6 +107,9 @@ class Sessions:
         statuses: builtins.list[Status] = [status] if isinstance(status, str) else [*(status or ())]
         for unknown in (each for each in statuses if each not in _STATUSES):
             raise InvalidInput(f"There is no status {unknown!r}. {suggest(unknown, _STATUSES)}")
+        for name, text in {"workflow": workflow, "parent": parent, "id_prefix": id_prefix, "before": before}.items():
+            if not isinstance(text, str | None):
+                raise InvalidInput(f"{name} takes text (a name or a session's id), not {text!r:.80}.")
         query = SessionQuery(
             statuses=statuses,
             workflow=workflow,

@@ -14,10 +14,8 @@ from anyio.abc import TaskGroup
 from open_scaffold.domain.definitions.checks import check_count
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import DefinitionError, ScaffoldError, SessionBusy, SessionNotFound
-from open_scaffold.domain.events import Event, WorkflowFailed
+from open_scaffold.domain.events import Event
 from open_scaffold.domain.session import SessionInfo
-from open_scaffold.engine.effect import execute_workflow, perform
-from open_scaffold.engine.session import Driver
 from open_scaffold.engine.tasks import Wakeup, task_group
 from open_scaffold.services.results import unwrap
 
@@ -81,25 +79,13 @@ class Worker:
         return ready.next_wake_at
 
     async def _advance(self, info: SessionInfo) -> None:
-        failed = False
-
-        def committed(events: list[Event]) -> None:
-            nonlocal failed
-            failed = failed or any(isinstance(event.payload, WorkflowFailed) for event in events)
-
-        driver = Driver(
-            must_exist=True, revives=False, waits_for_timers=False, draining=lambda: self._draining, committed=committed
-        )
-        effect = execute_workflow(self._workflows[info.workflow], session_id=info.id, driver=driver)
         try:
-            unwrap(await perform(effect, self._runtime))
+            await self._runtime.advance(self._workflows[info.workflow], info.id, draining=lambda: self._draining)
         except (SessionBusy, SessionNotFound):
             pass  # another worker was quicker, or it was deleted
         except ScaffoldError as error:
-            # A failed session is not ready until someone resumes it, and then it must run at once.
-            if not failed and error.message != (info.error or {}).get("message"):
-                logger.warning("Session %s of %r cannot be run for now: %s", info.id, info.workflow, error)
-                self._shunned[info.id] = anyio.current_time() + (_AFTER_FAULT if error.retryable else _AFTER_REFUSAL)
+            logger.warning("Session %s of %r cannot be run for now: %s", info.id, info.workflow, error)
+            self._shunned[info.id] = anyio.current_time() + (_AFTER_FAULT if error.retryable else _AFTER_REFUSAL)
         finally:
             self._active.discard(info.id)
             self._wakeup.set()
