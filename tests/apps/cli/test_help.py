@@ -8,7 +8,7 @@ from open_scaffold_cli import kit
 from tests.apps.cli.driving import FLOWS, elsewhere
 from tests.support.needs import ROOT
 
-HEAVY = "{'open_scaffold', 'rich', 'anyio', 'yaml', 'open_scaffold_board', 'open_scaffold_pilot'}"
+HEAVY = "{'open_scaffold', 'typer', 'rich', 'anyio', 'yaml', 'open_scaffold_board', 'open_scaffold_pilot'}"
 
 
 def test_help_loads_neither_the_runtime_nor_an_app():

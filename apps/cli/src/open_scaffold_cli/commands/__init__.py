@@ -1,1 +1,1 @@
-"""The built-in commands. `root.py` lists them, each with the first line of its help."""
+"""The built-in commands. `listing.py` lists them, each with the first line of its help."""
