@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import sys
@@ -10,6 +11,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from typing import IO, Any
 
 import msgspec
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.text import Text
 
@@ -51,22 +53,39 @@ def remark(*parts: str | tuple[str, str]) -> None:
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | tuple[str, str]]]) -> None:
     """Aligned columns, a row a line. Only a terminal cuts a row short."""
-    lines = [[styled((heading, "dim")) for heading in headings]] if headings else []
-    lines += [[styled(cell) for cell in row] for row in rows]
-    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
     out = console()
-    for cells in lines:
-        for cell, width in zip(cells, widths, strict=True):
-            cell.pad_right(width - cell.cell_len)
-        line = Text("  ").join(cells)
-        line.rstrip()
-        if is_terminal(out):
-            line.truncate(out.width, overflow="ellipsis")
-        out.print(line, soft_wrap=True)
+    table = [[(heading, "dim") for heading in headings]] if headings else []
+    table += [[(safe(cell), "") if isinstance(cell, str) else (safe(cell[0]), cell[1]) for cell in row] for row in rows]
+    widths = [max(map(cell_len, {text for text, _ in column})) for column in zip(*table, strict=True)]
+    limit = out.width if is_terminal(out) else sys.maxsize
+
+    @functools.cache
+    def painted(text: str, style: str) -> str:
+        """Each distinct cell is rendered once: a render for each row takes seconds on a long table."""
+        with out.capture() as captured:
+            out.print(Text(text, style), end="", soft_wrap=True)
+        return captured.get()
+
+    lines = []
+    for row in table:
+        line: list[str] = []
+        room = limit
+        for (text, style), width in zip(row, widths, strict=True):
+            if room > 0:
+                size = cell_len(text)
+                text = text if size <= room else set_cell_size(text, room - 1) + "…"
+                line += [painted(text, style) if style else text, " " * (width + 2 - size)]
+            room -= width + 2
+        lines.append("".join(line).rstrip(" ") + "\n")
+    out.file.write("".join(lines))
+    out.file.flush()
 
 
 def json_text(value: Any, indent: int | None = 2, *, ascii: bool = False) -> str:
-    text = json.dumps(msgspec.to_builtins(value), indent=indent, ensure_ascii=ascii)
+    text = json.dumps(msgspec.to_builtins(value), ensure_ascii=ascii)
+    if indent:
+        with suppress(msgspec.DecodeError, UnicodeError):  # json's own indenting is several times slower
+            text = msgspec.json.format(text, indent=indent)
     return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
-from open_scaffold import ConfigError, Event, InvalidInput, Runtime, SessionInfo, SessionNotFound, open_runtime
+from open_scaffold import ConfigError, Event, InvalidInput, Runtime, SessionInfo, SessionNotFound, care, open_runtime
 from open_scaffold_cli.options import database_address
 
 PAGE = 1_000
@@ -35,10 +33,8 @@ def is_missing(database: str | None) -> bool:
 
 def database_file(database: str | None) -> str | None:
     """The path that an address names; None for a server, or memory."""
-    path = re.sub(r"^(sqlite:///|libsql\+file:)", "", database_address(database))
-    if path.startswith("file:"):
-        path = unquote(urlsplit(path).path)
-    return None if path == ":memory:" or "://" in path else os.path.expanduser(path)
+    path = care.database_file(database_address(database))
+    return None if path is None else str(path)
 
 
 async def find_session(runtime: Runtime, prefix: str) -> SessionInfo:

@@ -46,6 +46,13 @@ async def open_database(address: Address, *, lock_timeout: float = 30.0) -> Asyn
         await database.close()
 
 
+def database_file(address: Address) -> Path | None:
+    """The local file that an address names, whether it exists or not; None for a server, or memory."""
+    if isinstance(address, str) and address.startswith("libsql+file:"):
+        return sqlite_path(address.removeprefix("libsql+").partition("?")[0])
+    return None if server_kind(address) else sqlite_path(address)
+
+
 def server_kind(address: Address) -> ServerKind | None:
     if not isinstance(address, str):
         return None
