@@ -9,6 +9,7 @@ from datetime import datetime
 
 import anyio
 from anyio.abc import TaskGroup
+from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import ScaffoldError, StoreError
@@ -183,7 +184,7 @@ class Interpreter:
                 move = await run_tool(session, call)
         if session.runtime.closed:  # a failure now may only be that of the closing services, and must not be logged
             raise StoreError("The runtime closed while this session ran. Resume it in an open one.", retryable=False)
-        session.play(move._replace(caused_by=call.event_id))
+        session.play(replace(move, caused_by=call.event_id))
         self.running.discard(call_id)
         session.wakeup.set()
 

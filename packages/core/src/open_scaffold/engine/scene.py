@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+import msgspec
 
 from open_scaffold.domain.definitions.phases import Phase
 from open_scaffold.domain.definitions.work import Work
@@ -17,7 +19,7 @@ from open_scaffold.engine.cursor import Cursor
 T = TypeVar("T")
 
 
-class Move(NamedTuple):
+class Move(msgspec.Struct, frozen=True):
     """The next event, with the state that it leaves and the live error that it records, if any."""
 
     payload: Payload
@@ -26,16 +28,20 @@ class Move(NamedTuple):
     error: ScaffoldError | None = None
 
 
-class Scene(NamedTuple):
+class Scene(msgspec.Struct, frozen=True):
     workflow: Workflow[Any]
     session_id: str
     cursor: Cursor
     state: Any
-    now: datetime
+    clock: Callable[[], datetime]
     errors: Mapping[str, ScaffoldError]
     """By event id, the errors raised in this run. They still have their causes, which the log cannot hold."""
     model: str | None = None
     """Replaces every agent's model."""
+
+    @property
+    def now(self) -> datetime:
+        return self.clock()
 
     @property
     def phase(self) -> Phase[Any]:

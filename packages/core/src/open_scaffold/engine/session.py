@@ -86,7 +86,7 @@ class Session:
     def scene(self) -> Scene:
         journal, runtime = self.journal, self.runtime
         return Scene(
-            self.workflow, self.id, journal.cursor, journal.state, runtime.clock.now(), self.errors, runtime.model
+            self.workflow, self.id, journal.cursor, journal.state, runtime.clock.now, self.errors, runtime.model
         )
 
     def key(self, call_id: str) -> str:

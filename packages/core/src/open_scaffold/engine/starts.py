@@ -47,7 +47,7 @@ def start(scene: Scene, slot: int, earlier: Call | None = None) -> Move:
 def restart(scene: Scene, call: Call) -> Move:
     """For a call that is open and ready, and that no task is running."""
     move = _start_tool(scene, call) if isinstance(call, ToolRun) else start(scene, call.slot, call)
-    return move._replace(caused_by=call.event_id)
+    return msgspec.structs.replace(move, caused_by=call.event_id)
 
 
 def _start_tool(scene: Scene, run: ToolRun) -> Move:

@@ -219,4 +219,4 @@ class _Replay:
         now = replace(cursor.round, route=self._name(cursor.round.route))
         cursor = replace(cursor, phase=self._name(cursor.phase), entering=self._name(cursor.entering), round=now)
         time = max(event.timestamp, now.timer.wake_at) if now.timer else event.timestamp
-        return Scene(self._workflow, self._info.id, cursor, self._state, time, {})
+        return Scene(self._workflow, self._info.id, cursor, self._state, lambda: time, {})

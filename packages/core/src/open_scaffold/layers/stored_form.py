@@ -112,7 +112,10 @@ def moment_at(microseconds: int) -> datetime:
 
 def compress(data: bytes) -> bytes:
     """As in an SQLite archive: zlib, or the data itself where that is no longer."""
-    packed = zlib.compress(data, 1)
+    # zlib clears its tables for every call, which at their full size takes longer than packing a few KB.
+    window = min(max((2 * len(data)).bit_length(), 10), 15)
+    packer = zlib.compressobj(1, zlib.DEFLATED, window, window - 7)
+    packed = packer.compress(data) + packer.flush()
     return packed if len(packed) < len(data) else data
 
 

@@ -13,7 +13,7 @@ def _max_backoff(duration: Duration) -> float:
     return seconds("Retry", "max_backoff", duration)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class Retry:
     """`attempts` counts the first. The wait starts at `backoff` and doubles, up to `max_backoff`, with jitter."""
 
