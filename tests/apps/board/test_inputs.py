@@ -135,6 +135,7 @@ def test_a_plan_reads_the_same_however_it_is_saved(tmp_path, save):
         lambda text: text.replace("1, 2", "1-2").replace("| - |", "| None |").replace("Depends", "Dependencies"),
         lambda text: text.replace("1, 2", "#1<br>#2").replace("| - |", "| \N{EM DASH} |").replace("###", "##"),
         lambda text: text.replace("| README.md |", "| |"),
+        lambda text: text.replace("### Task ", "\x1b[1m###\N{NO-BREAK SPACE}Task\N{NO-BREAK SPACE}"),
         lambda text: re.sub(r"(?m)^\| (\w+) \|(.*?\|)(.*)", r"|\2 \1 |\3", text),
     ],
 )

@@ -18,7 +18,7 @@ MAX_ROWS = 200
 _MAX_ROW_ID_BYTES = 40
 _COLUMNS = {"id": "ID", "desc": "Description", "file": "Files", "dep": "Depends"}
 _MARKER = re.compile(r"<!--\s*micro[- _]?tasks[\s_:-]+(start|end)\s*-->", re.IGNORECASE)
-_SECTION = re.compile(r"task[ \t]+#?([^\s:]+)", re.IGNORECASE)
+_SECTION = re.compile(r"task\s+#?([^\s:]+)", re.IGNORECASE)
 _FILES_LINE = re.compile(r"^(?:- )?\*\*files?(?::\*\*|\*\*:)(.*)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -37,12 +37,12 @@ class Plan(msgspec.Struct, frozen=True):
 
 
 def has_table(text: str) -> bool:
-    return any(_MARKER.fullmatch(line.strip()) for line in text.splitlines())
+    return any(_MARKER.fullmatch(line.strip()) for line in _lines(text))
 
 
 def parse_plan(text: str) -> Plan:
     """Raises `InvalidInput` with a reason that the plan's writer can act on."""
-    lines = text.removeprefix("\ufeff").splitlines()
+    lines = _lines(text)
     start, end = _markers(lines)
     rows = _rows(lines[start + 1 : end])
     ids = _ids(rows)
@@ -61,6 +61,11 @@ def parse_plan(text: str) -> Plan:
     except graphlib.CycleError as error:
         raise InvalidInput(f"The dependencies are circular: {' -> '.join(reversed(error.args[1]))}.") from error
     return Plan("\n".join(lines[:start]).strip(), tasks)
+
+
+def _lines(text: str) -> list[str]:
+    """A command's output may come in colour."""
+    return re.sub(r"\x1b\[[0-9;]*m|\ufeff", "", text).splitlines()
 
 
 def _markers(lines: Sequence[str]) -> tuple[int, int]:
