@@ -59,7 +59,9 @@ async def main(folder, files):
     print(f"| pilot, {files:,} files | time | target |\n| --- | --- | --- |")
     async with runtime_with(script, folder / "sessions.db") as runtime:
         request = Intent(**given, request="mark the first ten modules as new")
-        await report("intent, building the index", "under 2 s", run(intent, request, runtime=runtime))
+        await report("intent, with no index yet", "under 2 s", run(intent, request, runtime=runtime))
+        project = await open_project(repo.root)
+        await report("the rest of the first index", "none; once a repository", project.update_index())
         await report("intent, with an index", "under 2 s", run(intent, request, runtime=runtime))
         planned = await report(
             "a plan of 20 tasks", "under 1 s", run(planning, Planning(**given, goal=wanted), runtime=runtime)
@@ -67,7 +69,6 @@ async def main(folder, files):
         flown = await report("ten rounds", "under 60 s", run(mission, start(repo, wanted), runtime=runtime))
     assert len(planned.state.plan.actions) == 20 and (flown.state.round, flown.state.distance) == (10, 0)
     print(f"| the slowest blink | {max(blink.seconds for blink in flown.state.blinks):.2f} s | under 5 s |")
-    project = await open_project(repo.root)
     await project.update_index()
     repo.write({path(20): source(21)})
     index = await report("re-indexing after one changed file", "parses that file alone", project.update_index())

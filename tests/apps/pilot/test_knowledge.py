@@ -8,6 +8,7 @@ import pytest
 from open_scaffold import FormatError, InvalidInput, StoreError
 from open_scaffold_pilot import Score, open_project
 from open_scaffold_pilot.knowledge.cache import Cache
+from open_scaffold_pilot.knowledge.dependencies import declared
 from open_scaffold_pilot.knowledge.failures import failures_in
 from open_scaffold_pilot.stores import Stores
 
@@ -51,6 +52,30 @@ async def test_only_a_changed_file_is_parsed_again(repo):
     (repo.root / "calc.py").unlink()
     index = await project.update_index()
     assert index.parsed == [] and not index.find("part")
+
+
+async def test_a_first_look_parses_the_files_closest_to_the_topic_and_leaves_the_rest_for_later(repo):
+    repo.write({f"app/filler_{n}.py": "" for n in range(300)} | {"zone.py": "def parse_date(text): ..."})
+    project = await open_project(repo.root)
+    first = await project.update_index("Dates are wrong")
+    assert len(first.parsed) == 250 and first.find("parse_date")
+    assert len((await project.update_index()).parsed) == 53
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pyproject.toml", '[project.optional-dependencies]\nx = ["Dates_Lib[a]>=1"]\n[tool.x]\npackages = ["src"]'),
+        ("pyproject.toml", '[tool.poetry.dependencies]\ndates-lib = {version = "1"}'),
+        ("Pipfile", '[dev-packages]\ndates-lib = "*"'),
+        ("requirements/dev.txt", "\ufeff# tools\r\n-r base.txt\r\ndates.lib==1\r\n"),
+        ("setup.cfg", "[options]\ninstall_requires =\n    dates-lib>=1\n"),
+        ("setup.py", "setup(name='x', install_requires=['dates-lib[a]'])"),
+        ("web/package.json", '{"name": "x", "devDependencies": {"dates-lib": "1"}}'),
+    ],
+)
+def test_declared_dependencies_are_read(name, text):
+    assert declared([name], lambda _: text.encode()) == {"dates-lib"}
 
 
 async def test_a_briefing_has_the_most_relevant_within_its_budget(repo):

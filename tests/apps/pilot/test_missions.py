@@ -244,6 +244,18 @@ async def test_what_the_user_edits_during_a_round_is_not_overwritten(repo):
     assert state.distance == 0 and repo.read("calc.py").endswith("# mine\n")
 
 
+async def test_a_round_gets_no_credit_for_what_the_user_changed_before_it(repo):
+    script = Script([[task("half")]], FIXES)
+
+    def meddling(request):
+        if request.agent == "planner":
+            repo.write({"calc.py": CALC["calc.py"].replace("a - b", "a + b")})
+        return script(request)
+
+    state = await fly(repo, goal(holds("a + b"), holds("a / 2")), meddling)
+    assert [(blink.distance_before, blink.distance_after) for blink in state.blinks] == [(0.5, 0)]
+
+
 async def test_an_error_from_one_mission_is_in_the_next_ones_prompts(repo):
     repo.commit({"calc.py": "def add(a, b):\n    return a / 0\n"})
     runs = Check("It adds", command=f"{PYTHON} -c 'import calc; calc.add(1, 2)'")

@@ -6,7 +6,7 @@ import math
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import anyio
 import msgspec
@@ -46,8 +46,6 @@ async def run(
     model: Annotated[str | None, typer.Option(metavar="PREFIX:NAME", help="Such as openai:gpt-5-mini.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Run the goal's commands without asking.")] = False,
     timeout: Timeout = None,
-    mode: kit.ModeOption = None,
-    recordings: kit.Recordings = None,
     database: Database = None,
     as_json: kit.Json = False,
 ) -> int:
@@ -61,12 +59,11 @@ async def run(
     if goal is None:
         check_request(request)
     given = NO_GOAL if goal is None else load_goal(goal)
-    async with open_missions(database, mode=mode or "live", recordings=recordings) as missions:
+    async with open_missions(database) as missions:
         if goal is None and not model:
             raise InvalidInput("A request needs a model to read it. Add one, such as --model openai:gpt-5-mini.")
         start = Mission(root=str(missions.project.root), model=model or "", request=request, goal=given, approved=yes)
-        repeated = {"mode": mode, "recordings": recordings, "database": database}
-        return await _fly(missions, uuid.uuid4().hex, start, timeout, repeated, as_json)
+        return await _fly(missions, uuid.uuid4().hex, start, timeout, database, as_json)
 
 
 @app.command()
@@ -75,25 +72,22 @@ async def resume(
     id: AnyMission = None,
     answer: Annotated[str | None, typer.Option(metavar="TEXT", help="Answer its open question first.")] = None,
     timeout: Timeout = None,
-    mode: kit.ModeOption = None,
-    recordings: kit.Recordings = None,
     database: Database = None,
     as_json: kit.Json = False,
 ) -> int:
-    """Go on with a mission that waits, was paused, failed or was killed.
+    """Go on with a mission that has stopped.
 
     Example:
       scaffold pilot resume 3f2a --answer yes
     """
     _check_timeout(timeout)
-    async with open_missions(database, mode=mode or "live", recordings=recordings) as missions:
+    async with open_missions(database) as missions:
         info = (await missions.find_here(id)).info
         if answer is not None:
             if not info.pending:
                 raise InvalidAnswer(f"Mission {kit.short_id(info.id)} has no open question. Leave out --answer.")
             await missions.runtime.sessions.respond(info.id, kit.read_answer(info.pending[0], answer))
-        repeated = {"mode": mode, "recordings": recordings, "database": database}
-        return await _fly(missions, info.id, None, timeout, repeated, as_json)
+        return await _fly(missions, info.id, None, timeout, database, as_json)
 
 
 @app.command()
@@ -158,7 +152,7 @@ async def blinks(
     database: Database = None,
     as_json: kit.Json = False,
 ) -> None:
-    """Plot a mission's distance by round, and show what each round changed."""
+    """Plot the distance by round, with each round's changes."""
     async with open_missions(database) as missions:
         found = (await missions.find(id)).state.blinks
     if as_json:
@@ -180,7 +174,7 @@ async def rollback(
     database: Database = None,
     as_json: kit.Json = False,
 ) -> None:
-    """Put the files that a mission changed back as they were after a round. Other files are left alone."""
+    """Undo a mission, or its later rounds. Files that it did not edit are left alone."""
     async with open_missions(database) as missions:
         info, state = await missions.find_here(id)
         if to > len(state.blinks):
@@ -208,7 +202,7 @@ async def index(
     database: Database = None,
     as_json: kit.Json = False,
 ) -> int:
-    """Update the symbol index, and describe the project or find a symbol."""
+    """Index and describe the project, or find a symbol."""
     if find is not None and not (find.strip() and find.isprintable()):
         raise InvalidInput("--find takes a symbol's name, such as parse_date or Calendar.add.")
     project = await open_project()
@@ -237,7 +231,7 @@ async def index(
 @app.command()
 @kit.command
 async def errors(database: Database = None, as_json: kit.Json = False) -> None:
-    """List the errors that missions have met here, where, and what fixed them."""
+    """List the errors met here, and what fixed them."""
     patterns = (await open_project()).errors()
     if as_json:
         kit.print_json(patterns)
@@ -255,7 +249,7 @@ def _check_timeout(timeout: float | None) -> None:
 
 
 async def _fly(
-    missions: Missions, id: str, start: Mission | None, timeout: float | None, repeated: dict[str, Any], as_json: bool
+    missions: Missions, id: str, start: Mission | None, timeout: float | None, database: str | None, as_json: bool
 ) -> int:
     """Run under the live view. However it ends, say where the mission stands."""
     await missions.require_none_running()
@@ -272,7 +266,7 @@ async def _fly(
             await anyio.sleep(0.05)
 
     def go_on(short_id: str) -> str:
-        return kit.command_line("pilot", "resume", short_id, **repeated)
+        return kit.command_line("pilot", "resume", short_id, database=database)
 
     async with anyio.create_task_group() as tasks:
         if timeout is not None:

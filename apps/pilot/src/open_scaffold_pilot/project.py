@@ -39,9 +39,9 @@ class Project:
         self.snapshots = Snapshots(root, self.scratch, self.cache)
         self._index: Index | None = None
 
-    async def update_index(self) -> Index:
+    async def update_index(self, topic: str | None = None) -> Index:
         listing = await list_files(self.root)
-        self._index = await anyio.to_thread.run_sync(update_index, self.root, self.stores, listing)
+        self._index = await anyio.to_thread.run_sync(update_index, self.root, self.stores, listing, topic)
         return self._index
 
     async def index(self) -> Index:

@@ -68,8 +68,10 @@ def _normal(name: str) -> str:
 def _names(file: str, text: str) -> Iterable[str]:
     if file == "package.json":
         return _under_dependencies(json.loads(text))
-    if file in ("pyproject.toml", "Pipfile"):
+    if file == "pyproject.toml":
         return _under_dependencies(tomllib.loads(text))
+    if file == "Pipfile":
+        return _under_dependencies(tomllib.loads(text.replace("packages]", "dependencies]")))
     if file == "setup.py":
         lists = re.findall(r"(?:_requires?|REQUIRE\w*)\s*=\s*([\[{].*?[\]}])\s*(?:[,)]|$)", text, re.S | re.M)
         return re.findall(rf"[\"']({_NAME})", " ".join(lists))
@@ -83,7 +85,6 @@ def _under_dependencies(value: Any, inside: bool = False) -> Iterator[str]:
             if inside and not isinstance(inner, list):
                 yield key
             else:
-                opens = "dependenc" in key.lower() or key in ("packages", "dev-packages")
-                yield from _under_dependencies(inner, inside or opens)
+                yield from _under_dependencies(inner, inside or "dependenc" in key.lower())
     elif inside and isinstance(value, list):
         yield from (name[0] for each in value if isinstance(each, str) and (name := re.match(_NAME, each)))

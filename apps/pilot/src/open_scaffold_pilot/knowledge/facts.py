@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 MAX_SIGNATURE = 300
 
 
-class Parameters(Struct, array_like=True):
+class Parameters(Struct, array_like=True, gc=False):
     """What a call must fit. In JavaScript only `positional`, `required` and `rest` apply."""
 
     positional: list[str] = []
@@ -22,7 +22,7 @@ class Parameters(Struct, array_like=True):
     any_keyword: bool = False
 
 
-class Symbol(Struct, array_like=True):
+class Symbol(Struct, array_like=True, gc=False):
     """A method's `name` is `Class.method`. `parameters` is None where a call cannot be checked."""
 
     name: str
@@ -32,7 +32,7 @@ class Symbol(Struct, array_like=True):
     parameters: Parameters | None = None
 
 
-class Import(Struct, array_like=True):
+class Import(Struct, array_like=True, gc=False):
     """`name` is empty where the whole module is bound, and `*` where all its names are."""
 
     module: str

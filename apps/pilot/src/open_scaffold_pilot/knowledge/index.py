@@ -16,8 +16,9 @@ from open_scaffold_pilot.knowledge.facts import Facts, Symbol
 from open_scaffold_pilot.knowledge.modules import Modules
 from open_scaffold_pilot.knowledge.parsing import MAX_FILE_BYTES, language_of, read_facts
 from open_scaffold_pilot.stores import Stores
-from open_scaffold_pilot.words import nearest
+from open_scaffold_pilot.words import nearest, words_of
 
+_FIRST_LOOK = 250
 _decode = msgspec.json.Decoder(Facts).decode
 
 
@@ -93,29 +94,47 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def update_index(root: Path, stores: Stores, listing: Listing) -> Index:
-    """Read only the files whose stamp changed, and parse only those whose content did."""
+def update_index(root: Path, stores: Stores, listing: Listing, topic: str | None = None) -> Index:
+    """Read only the files whose stamp changed, and parse only those whose content did.
+
+    With a `topic`, at most `_FIRST_LOOK` files are parsed, those closest to it. The next update does the rest.
+    """
     with stores.reading() as db:
         stored = {path: _Row(*row) for path, *row in db.execute("SELECT * FROM files")}
     paths = [path for path, stamp in listing.stamps.items() if path.isprintable() and not stamp.is_link]
-    rows, parsed = {}, []
-    for path in filter(language_of, paths):
-        stamp, row = listing.stamps[path].key(listing.seen_ns), stored.get(path)
-        if row is None or not stamp or row.stamp != stamp:
-            data = read_file(root / path)
-            digest = "" if data is None else digest_of(data)
-            if row is not None and row.digest == digest:
-                row = row._replace(stamp=stamp)
-            else:
-                row = _Row(stamp, digest, *_parse(path, data))
-                parsed.append(path)
-        rows[path] = row
+    stamps = {path: listing.stamps[path].key(listing.seen_ns) for path in filter(language_of, paths)}
+    rows = {
+        path: stored[path] for path, stamp in stamps.items() if path in stored and stamp == stored[path].stamp != ""
+    }
+    due, parsed = [path for path in stamps if path not in rows], []
+    if topic is not None and len(due) > _FIRST_LOOK:
+        due = _closest(root, due, topic)[:_FIRST_LOOK]
+    for path in due:
+        data = read_file(root / path)
+        digest = "" if data is None else digest_of(data)
+        if path in stored and stored[path].digest == digest:
+            rows[path] = stored[path]._replace(stamp=stamps[path])
+        else:
+            rows[path] = _Row(stamps[path], digest, *_parse(path, data))
+            parsed.append(path)
+    rows = dict(sorted(rows.items()))
     changed = [(path, *row) for path, row in rows.items() if row != stored.get(path)]
-    if changed or len(stored) != len(rows):
+    gone = [(path,) for path in stored.keys() - stamps.keys()]
+    if changed or gone:
         with stores.transaction() as db:
-            db.executemany("DELETE FROM files WHERE path = ?", [(path,) for path in stored.keys() - rows.keys()])
+            db.executemany("DELETE FROM files WHERE path = ?", gone)
             db.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", changed)
     return Index(paths, rows, parsed)
+
+
+def _closest(root: Path, paths: list[str], topic: str) -> list[str]:
+    words = [word.encode() for word in sorted(words_of(topic[:1000]))]
+
+    def closeness(path: str) -> tuple[bool, int]:
+        name, text = path.lower().encode(), (read_file(root / path) or b"").lower()
+        return path in topic, sum(2 * (word in name) + (word in text) for word in words)
+
+    return sorted(paths, key=closeness, reverse=True)
 
 
 def _parse(path: str, data: bytes | None) -> tuple[str, bytes]:

@@ -109,7 +109,7 @@ def _symbols(node: Node, owner: str) -> list[Symbol]:
 
 
 def _assigned(node: Node) -> Iterator[str]:
-    step = node.named_child(0) if node.type == "expression_statement" else node
+    step: Node | None = node.named_child(0) if node.type == "expression_statement" else node
     while step and step.type == "assignment" and (left := step.child_by_field_name("left")):
         targets = descendants(left) if left.type in _PATTERNS else [left]
         yield from (text_of(each) for each in targets if each.type == "identifier")

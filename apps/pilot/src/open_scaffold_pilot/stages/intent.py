@@ -91,7 +91,7 @@ def _start(given: Intent, state: Intent) -> None:
 
 async def _recall(state: Intent) -> str:
     project = await open_project(state.root)
-    await project.update_index()
+    await project.update_index(state.request)
     return await project.briefing(state.request, state.knowledge_tokens)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import anyio.to_thread
 from msgspec import Struct
@@ -123,7 +123,7 @@ def _onward(state: Mission) -> str:
 
 
 def _planning_input(state: Mission) -> Planning:
-    shared = state.handed_down() | {"round": state.round + 1}
+    shared: dict[str, Any] = state.handed_down() | {"round": state.round + 1}
     return Planning(**shared, goal=state.goal, measurement=state.measurement, history=history(state.blinks))
 
 
