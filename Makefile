@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(VENV) --constraint constraints.txt
 
-.PHONY: demo test lint model constraints
+.PHONY: demo test lint model bench bench-all constraints
 
 demo: $(VENV)/.demo  ## Run the support desk. MODEL=openai:gpt-5-mini runs it live.
 	@$(BIN)/scaffold demo $(if $(MODEL),--model '$(MODEL)')
@@ -19,6 +20,15 @@ lint: $(VENV)/.dev
 
 model: $(VENV)/.dev  ## Serve a small local model with llama.cpp. ARGS=--install only installs it.
 	$(BIN)/python -m tests.support.local_model $(ARGS)
+
+bench: $(VENV)/.dev $(PEERS)/.installed  ## Compare with the peers, then measure how cost grows.
+	$(BIN)/python -m tests.benchmarks.compare $(PEERS)/bin/python
+	$(BIN)/python -m tests.benchmarks.scale
+	$(PEERS)/bin/python -m tests.benchmarks.plot $(BIN)/python docs/images/performance.png
+
+bench-all: bench  ## Also the benchmarks that need PostgreSQL, Temporal or a browser.
+	$(BIN)/python -m tests.benchmarks.fleet $(PEERS)/bin/python
+	for name in recovery server startup temporal board pilot; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
 constraints: $(BIN)/uv  ## Pin every dependency again. A lock file would record the registry's host.
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 \
@@ -36,3 +46,8 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/uv
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[all]' --group dev
 	@touch $@ $(VENV)/.demo
+
+$(PEERS)/.installed: tests/benchmarks/peers.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(PEERS)
+	$(BIN)/uv pip install --quiet --python $(PEERS) --requirements $<
+	@touch $@
