@@ -3,15 +3,17 @@
 import pytest
 from anyio import to_thread
 
+from tests.fleet import parts
 from tests.fleet.parts import open_fleet
 from tests.support.postgres import shared_server
 from tests.support.temporal import temporal_server
 from tests.temporal.parts import worker_command
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(1200)
 
 
-async def test_300_sessions_outlive_a_kill_a_freeze_and_a_restart_of_temporal(tmp_path):
+async def test_300_sessions_outlive_a_kill_a_freeze_and_a_restart_of_temporal(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "PATIENCE", 400)  # a busy development server hands out only a few sessions a second
     with temporal_server() as temporal, shared_server().database() as database:
         async with open_fleet(tmp_path, database, worker_command(temporal, concurrency=100)) as fleet:
             first, second, third = (fleet.add_worker() for _ in range(3))

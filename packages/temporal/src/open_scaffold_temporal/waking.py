@@ -32,7 +32,8 @@ logger = logging.getLogger("open_scaffold")
 _SWEEP = 0.5
 _SHORTEST_GAP = 0.02
 _AFTER_FAULT = 1.0
-_FIRST_REPEAT, _SLOWEST_REPEAT = 2.0, 60.0
+_DOUBT_AFTER = (2.0, 2.0, 4.0, 8.0)
+_RESEND_AFTER = 60.0
 _REMEMBERED = 5.0
 _OFFER_STANDS = 2.0
 """How long a parent waits for a worker to take its child."""
@@ -43,21 +44,25 @@ _TIMER_OVERDUE = timedelta(seconds=2)
 """Timers are Temporal's to keep. One that is this late was lost, or was set by a process outside Temporal."""
 _CALL_TIMEOUT = timedelta(seconds=5)
 _CALLS_AT_ONCE = 8
-_HEAD = 10
-"""Only so many of the longest waiting are woken again soon. A lost one ends up there, and a backlog moves through."""
+_HEAD = 4
+"""A session whose turn was lost stays among this many that have waited longest. A backlog only passes through."""
 
 
 @dataclass
 class _Wakeup:
     reason: str
     seen_at: float
-    sent: int = 0
-    sent_at: float = 0.0
+    doubt_at: float
+    """When to ask for another turn, if it stays at the head."""
+    send_at: float = 0.0
+    doubts: int = 0
 
-    def is_due(self, now: float, *, suspect: bool) -> bool:
-        # After 2, 2, 4, 8 … seconds.
-        gap = _FIRST_REPEAT * 2 ** min(max(self.sent - 2, 0), 10) if suspect else _SLOWEST_REPEAT
-        return not self.sent or now - self.sent_at >= min(gap, _SLOWEST_REPEAT)
+    def see(self, now: float, *, suspect: bool) -> None:
+        self.seen_at = now
+        if suspect and now >= self.doubt_at:
+            self.doubts, self.send_at = self.doubts + 1, 0.0
+        if not suspect or not self.send_at:
+            self.doubt_at = now + _DOUBT_AFTER[min(self.doubts, len(_DOUBT_AFTER) - 1)]
 
 
 class Waker:
@@ -120,9 +125,10 @@ class Waker:
         for info in ready.sessions:
             wakeup = self._wakeups.get(info.id)
             if wakeup is None or wakeup.reason != _reason(info):
-                wakeup = self._wakeups[info.id] = _Wakeup(_reason(info), now)
-            wakeup.seen_at = now
-            if wakeup.is_due(now, suspect=info.id in head):
+                wakeup = self._wakeups[info.id] = _Wakeup(_reason(info), now, now + _DOUBT_AFTER[0])
+            wakeup.see(now, suspect=info.id in head)
+            if wakeup.send_at <= now:
+                wakeup.doubts += info.id in self._refused  # its last turn is over, so it needs a new one
                 due.append(self._wake(info, wakeup))
         # Not at once: a session that is refused also leaves the list, for the moment that it is tried.
         self._wakeups = {id: each for id, each in self._wakeups.items() if now - each.seen_at < _REMEMBERED}
@@ -131,9 +137,9 @@ class Waker:
             raise error
 
     async def _wake(self, info: SessionInfo, wakeup: _Wakeup) -> None:
-        await self._signal(Turn(info.workflow, info.id), f"{wakeup.reason} {wakeup.sent}")
-        wakeup.sent_at = anyio.current_time()
-        wakeup.sent += 1
+        await self._signal(Turn(info.workflow, info.id), f"{wakeup.reason} {wakeup.doubts}")
+        # The same request again costs little, and counts only if Temporal has lost the first.
+        wakeup.send_at = anyio.current_time() + _RESEND_AFTER
 
     async def _signal(self, turn: Turn, reason: str) -> None:
         """Workers that give one reason send one request id, so Temporal hears it once. `start_workflow` takes none."""
