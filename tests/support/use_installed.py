@@ -1,0 +1,55 @@
+"""Use an installed copy of the project, from an empty folder. The argument is "[all]" if it has every extra."""
+
+import re
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+SCAFFOLD = Path(sys.executable).parent / "scaffold"
+
+
+def scaffold(*arguments):
+    return subprocess.run([SCAFFOLD, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300)
+
+
+def succeeds(*arguments):
+    ran = scaffold(*arguments)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran.stdout
+
+
+def names_its_extra(extra, *arguments):
+    ran = scaffold(*arguments)
+    assert f"open-scaffold[{extra}]" in ran.stderr, ran.stdout + ran.stderr
+    assert "Traceback" not in ran.stderr, ran.stderr
+
+
+def serves_the_inspector():
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    command = [SCAFFOLD, "serve", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
+        try:
+            url = next(found[0] for line in server.stdout if (found := re.search(r"http://[\w.]+:\d+", line)))
+            page = direct.open(url).read().decode()
+            files = re.findall(r'(?:src|href)="(?:\./)?([^":#]+)"', page)
+            assert any(name.endswith(".js") for name in files), page
+            for name in files:
+                assert direct.open(f"{url}/{name}").read()
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    succeeds("demo")
+    assert "completed" in succeeds("list", "--json")
+    if sys.argv[1] == "[all]":
+        serves_the_inspector()
+        succeeds("pilot", "--help")
+        packages = "open_scaffold_client, open_scaffold_temporal, open_scaffold_testing.plugin"
+        subprocess.run([sys.executable, "-I", "-c", f"import {packages}"], check=True)
+        succeeds("demo", "--database", "libsql+file:other.db")
+    else:
+        succeeds("board", "--help")
+        names_its_extra("server", "serve")
+        names_its_extra("libsql", "demo", "--database", "libsql+file:other.db")
