@@ -4,6 +4,9 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(VENV) --constraint constraints.txt
 
+# The tests start hundreds of processes, and without cached bytecode each would compile every library again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint model bench bench-all constraints
 
 demo: $(VENV)/.demo  ## Run the support desk. MODEL=openai:gpt-5-mini runs it live.

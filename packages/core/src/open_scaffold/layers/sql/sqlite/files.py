@@ -57,7 +57,7 @@ def connect(path: Path | None, timeout: float, *, create: bool = False) -> sqlit
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise ConfigError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with SQLite 3.35 or later.")
     address = ":memory:" if path is None else f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
-    return sqlite3.connect(address, timeout, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(address, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
 
 
 def flush_every_commit(connection: sqlite3.Connection) -> None:
