@@ -49,7 +49,9 @@ class Stores:
     def reading(self) -> Iterator[sqlite3.Connection]:
         """A connection to both stores, for this block and thread."""
         try:
-            with closing(sqlite3.connect(self._folder / "knowledge.db", _WAIT_SECONDS, isolation_level=None)) as db:
+            with closing(
+                sqlite3.connect(self._folder / "knowledge.db", timeout=_WAIT_SECONDS, isolation_level=None)
+            ) as db:
                 db.execute("ATTACH ? AS guards", [str(self._folder / "guards.db")])
                 yield db
         except sqlite3.Error as error:
