@@ -38,6 +38,7 @@ WRONG = {
     "retry must be a Retry": lambda: step("s", run=str, retry=3),
     "output is not a type that can be stored": lambda: step("s", run=str, output=type(open)),
     "attempts must be a whole number": lambda: Retry(attempts=0),
+    "takes no 'attemps'. Did you mean 'attempts'": lambda: Retry(attemps=3),
     "usd must be a number": lambda: Budget(usd=-1),
     "next is missing": lambda: phase(run=noop),
     "Wrap a function": lambda: phase(run=print, next="x"),

@@ -19,17 +19,27 @@ LONGEST_DURATION = timedelta(days=365_000).total_seconds()
 
 def factory(build: Callable[P, T]) -> Callable[P, T]:
     """Report a misspelt or missing argument as a `DefinitionError`, like every other fault of a definition."""
+    return _checked(build, build.__name__.strip("_"), " The name comes first; all else is by keyword.")
+
+
+def definition(kind: type[T]) -> type[T]:
+    """`factory`, for a class that users build themselves."""
+    kind.__init__ = _checked(kind.__init__, kind.__name__, "")  # type: ignore[method-assign]
+    return kind
+
+
+def _checked(build: Callable[P, T], label: str, hint: str) -> Callable[P, T]:
     signature = inspect.signature(build)
-    label = build.__name__.strip("_")
+    names = [name for name in signature.parameters if name != "self"]
 
     @functools.wraps(build)
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
-        for name in kwargs.keys() - signature.parameters.keys():
-            raise DefinitionError(f"{label}() takes no {name!r}. {suggest(name, signature.parameters)}")
+        for name in kwargs.keys() - names:
+            raise DefinitionError(f"{label}() takes no {name!r}. {suggest(name, names)}")
         try:
             signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise DefinitionError(f"{label}(): {error}. The name comes first; all else is by keyword.") from None
+            raise DefinitionError(f"{label}(): {error}.{hint}") from None
         return build(*args, **kwargs)
 
     return checked

@@ -2,7 +2,7 @@
 
 import attrs
 
-from open_scaffold.domain.definitions.checks import Duration, check_count, seconds
+from open_scaffold.domain.definitions.checks import Duration, check_count, definition, seconds
 
 
 def _backoff(duration: Duration) -> float:
@@ -13,6 +13,7 @@ def _max_backoff(duration: Duration) -> float:
     return seconds("Retry", "max_backoff", duration)
 
 
+@definition
 @attrs.frozen
 class Retry:
     """`attempts` counts the first. The wait starts at `backoff` and doubles, up to `max_backoff`, with jitter."""
