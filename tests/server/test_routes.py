@@ -9,6 +9,7 @@ from open_scaffold_server import create_app
 from open_scaffold_server.routes import sessions as session_routes
 from tests.server.flows import BY_NAME, PROVIDERS, WORKFLOWS
 from tests.server.hosts import over_asgi, reaches
+from tests.support.flows import one_phase
 
 
 @pytest.fixture
@@ -53,6 +54,27 @@ async def test_statuses_and_the_shape_of_errors(http, runtime):
     assert await got(http, "/sessions/a/state") == {"state": await runtime.sessions.state("a"), "position": length}
     assert len((await http.get("/sessions/a/export")).content.splitlines()) == length
     assert (await http.delete("/sessions/a")).status_code == 204
+
+
+@pytest.mark.parametrize(
+    ("patch", "words"),
+    [
+        ({"op": "replace", "path": "/topic", "value": 5}, "topic"),
+        ({"op": "add", "path": "/topik", "value": "voles"}, "topik"),
+    ],
+)
+async def test_a_fork_that_could_not_run_is_not_stored(http, runtime, patch, words):
+    await run(BY_NAME["blog"], "otters", runtime=runtime, session_id="a")
+    response = await http.post("/sessions/a/fork", json={"patches": [patch]})
+    assert response.status_code == 422
+    assert words in response.json()["error"]["message"]
+    assert [info.id for info in await runtime.sessions.list()] == ["a"]
+
+
+async def test_a_fork_from_before_a_migration_is_not_held_to_todays_type(http, runtime):
+    await run(one_phase({"title": ""}, name="shop"), runtime=runtime, session_id="a")
+    patches = [{"op": "replace", "path": "/title", "value": "voles"}]
+    assert (await http.post("/sessions/a/fork", json={"patches": patches})).status_code == 201
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from open_scaffold import InvalidInput, SessionInfo, Status
-from open_scaffold.services import suggest
+from open_scaffold import InvalidInput, SessionInfo, Status, apply_patches
+from open_scaffold.services import plain, suggest
 from open_scaffold_server.routes.common import Created, Given, PageSize, Position, route
 from open_scaffold_server.routing import Call
 
@@ -126,7 +126,27 @@ async def delete_session(call: Call, id: str) -> None:
 @route("POST", "/sessions/{id}/fork", status=201)
 async def fork_session(call: Call, id: str, body: Fork) -> Created:
     """Make a paused session that shares the first `position` events, with RFC 6902 `patches` applied to its state."""
+    if body.patches:
+        await _check_patches(call, id, body)
     return Created((await call.sessions.fork(id, body.position, body.patches)).id)
+
+
+async def _check_patches(call: Call, id: str, body: Fork) -> None:
+    """Refuse patches that would leave a fork that the server's own code cannot resume."""
+    info = await call.sessions.get(id)
+    workflow = call.backend.workflows.get(info.workflow)
+    if workflow is None or workflow.version != info.version:
+        return
+    state = await call.sessions.state(id, body.position)
+    if state is None:
+        return
+    try:
+        workflow.check_state(state)
+    except InvalidInput:
+        return  # it is from before a migration, so today's type says nothing of it
+    patched = apply_patches(state, plain(body.patches, "the patches"))
+    if isinstance(patched, dict):
+        workflow.check_state(patched)
 
 
 def _page(found: list[SessionInfo], limit: int) -> SessionPage:

@@ -23,7 +23,16 @@ from open_scaffold.domain.definitions.phases import Phase, phase
 from open_scaffold.domain.definitions.updates import Append, Assign
 from open_scaffold.domain.definitions.work import S, Subflow, Work
 from open_scaffold.domain.errors import DefinitionError, InvalidInput, StateError, suggest
-from open_scaffold.domain.state import dump_state, field_names, freeze, from_json, known_types, produce, state_type
+from open_scaffold.domain.state import (
+    dump_state,
+    field_names,
+    freeze,
+    from_json,
+    known_types,
+    load_state,
+    produce,
+    state_type,
+)
 from open_scaffold.domain.usage import Budget
 
 
@@ -56,6 +65,13 @@ class Workflow(Generic[S]):
                 produce(self.initial_state, lambda draft: start(value, draft))
         except StateError as error:
             raise InvalidInput(f"The input does not fit workflow {self.name!r}. {error.message}") from error
+
+    def check_state(self, state: Mapping[str, Any]) -> None:
+        """Raise `InvalidInput` if the state, in JSON form, does not fit its type. Missing fields start afresh."""
+        try:
+            load_state({**dump_state(self.initial_state), **state}, self.state_type)
+        except StateError as error:
+            raise InvalidInput(f"The state does not fit workflow {self.name!r}. {error.message}") from error
 
     @cached_property
     def works(self) -> list[Work[S]]:
