@@ -136,6 +136,12 @@ def test_backup_delete_and_restore(scaffold, posts):
     assert len(ids(scaffold)) == 2
 
 
+def test_care_prints_the_file_that_it_wrote(scaffold, posts):
+    for command in (["backup", "copy.db"], ["restore", "copy.db", "-d", "new.db"], ["vacuum", "-d", "new.db"]):
+        printed, file = scaffold("db", *command, "--json").json, Path(command[-1])
+        assert printed == {"file": str(file.resolve()), "bytes": file.stat().st_size}
+
+
 def test_check_finds_damage(scaffold, posts):
     assert scaffold("db", "check", "--json").json == {"ok": True, "problems": []}
     scaffold("db", "backup", "copy.db")

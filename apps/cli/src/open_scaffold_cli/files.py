@@ -39,12 +39,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_data(path: str | os.PathLike[str]) -> Any:
-    """A `.json` file as JSON, and any other as YAML."""
-    return parse_data(read_text(path), path)
-
-
 def parse_data(text: str, path: str | os.PathLike[str]) -> Any:
+    """A `.json` file's text as JSON, and any other's as YAML."""
     return (parse_json if Path(path).suffix.lower() == ".json" else parse_yaml)(text, os.fspath(path))
 
 

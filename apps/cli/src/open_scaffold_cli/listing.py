@@ -47,7 +47,7 @@ _SECTIONS = {
         "export": ("keeping:export", "Write a session to a JSON Lines file."),
         "import": ("keeping:import_session", "Read a session from an export."),
         "delete": ("keeping:delete", "Remove sessions and their children."),
-        "db": ("keeping:db", "Back up, restore, vacuum, check or prune the database."),
+        "db": ("database:db", "Back up, restore, vacuum, check or prune the database."),
     },
 }
 
