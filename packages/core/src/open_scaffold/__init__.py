@@ -53,6 +53,7 @@ from open_scaffold.engine.runtime import Runtime
 from open_scaffold.engine.sessions import Sessions
 from open_scaffold.engine.verifying import VerifyReport
 from open_scaffold.layers.bus import EventBusLive
+from open_scaffold.layers.database import open_database
 from open_scaffold.layers.memory import InMemoryEventStore
 from open_scaffold.layers.runtime import open_runtime
 from open_scaffold.layers.sql import EventStoreLive, ProviderRecorderLive, StateSnapshotStoreLive
@@ -140,6 +141,7 @@ __all__ = [
     "graph",
     "human",
     "mcp",
+    "open_database",
     "open_runtime",
     "phase",
     "produce",

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from open_scaffold.domain.events import Event
-from open_scaffold.services.bus import EventBus
+from open_scaffold import Event, EventBus
 from open_scaffold_testing.samples import sample_events
 
 

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from open_scaffold.domain.events import Event, SignalReceived
-from open_scaffold.domain.session import SessionInfo, Status
-from open_scaffold.services.store import NewSession
+from open_scaffold import Event, SessionInfo, Status
+from open_scaffold.events import SignalReceived
+from open_scaffold.services import NewSession
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 

@@ -8,11 +8,9 @@ import anyio
 import pytest
 from returns.result import Result
 
-from open_scaffold.domain.errors import ScaffoldError, SessionBusy, SessionExists, SessionFinished, SessionNotFound
-from open_scaffold.domain.events import Emitted, Event, StateUpdated
-from open_scaffold.domain.session import Letter, Status
-from open_scaffold.services.results import unwrap
-from open_scaffold.services.store import EventStore, Lease, NewSession, SessionQuery
+from open_scaffold import Event, ScaffoldError, SessionBusy, SessionExists, SessionFinished, SessionNotFound, Status
+from open_scaffold.events import Emitted, StateUpdated
+from open_scaffold.services import EventStore, Lease, Letter, NewSession, SessionQuery, unwrap
 from open_scaffold_testing.samples import NOON, sample_events, sample_fork, sample_info, sample_session
 
 _MINUTE = timedelta(minutes=1)
