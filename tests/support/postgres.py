@@ -4,7 +4,6 @@
 A test that stops or restarts the server takes its own: `with postgres_server() as server`.
 """
 
-import argparse
 import atexit
 import functools
 import os
@@ -12,22 +11,26 @@ import pwd
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psycopg
-from filelock import FileLock
 
 from tests.support.needs import missing
+from tests.support.servers import (
+    CACHE,
+    START_SECONDS,
+    command_line,
+    free_port,
+    install_and_serve,
+    install_from_conda_forge,
+    install_lock,
+)
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "open-scaffold"
 USER = "scaffold"
-START_SECONDS = 120
 
 
 def programs():
@@ -41,20 +44,19 @@ def programs():
 
 
 def install():
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with FileLock(CACHE / "install.lock"):
-        if programs():
-            return
+    with install_lock():
+        if found := programs():
+            return found
         # Root cannot run the server, and no other user can read root's cache.
         if os.geteuid() == 0 and shutil.which("apt-get"):
             quiet = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
             subprocess.run(["apt-get", "update", "-qq"], check=True)
             subprocess.run(["apt-get", "install", "-qq", "-y", "postgresql"], check=True, env=quiet)
         elif shutil.which("micromamba"):
-            prefix = CACHE / "postgresql"
-            subprocess.run(["micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", "postgresql"], check=True)
+            install_from_conda_forge(CACHE / "postgresql", "postgresql")
         else:
             raise RuntimeError("Install PostgreSQL 13 or later, or micromamba, and put it on the PATH.")
+    return programs()
 
 
 class Server:
@@ -63,8 +65,7 @@ class Server:
         self._process = None
         self._as_user = {"cwd": folder}
         self.password = secrets.token_hex(8)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         (folder / "password").write_text(self.password)
         if os.geteuid() == 0:
             nobody = pwd.getpwnam("nobody")
@@ -150,22 +151,9 @@ def shared_server():
     return server
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.support.postgres", description=__doc__.splitlines()[0])
-    parser.add_argument("--install", action="store_true", help="install the server, and stop")
-    arguments = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    install()
-    if arguments.install:
-        print(f"PostgreSQL is installed in {programs()}")
-        return
-    with suppress(KeyboardInterrupt), postgres_server(durable=True) as server:
-        print(f"Stop with Ctrl-C. In another shell:\n\nexport SCAFFOLD_DATABASE={server.address()}", flush=True)
-        signal.pause()
+def _usage(server):
+    return f"export SCAFFOLD_DATABASE={server.address()}"
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (RuntimeError, subprocess.CalledProcessError) as error:
-        sys.exit(str(error))
+    install_and_serve(command_line("postgres", __doc__).parse_args(), install, postgres_server(durable=True), _usage)

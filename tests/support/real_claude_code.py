@@ -15,10 +15,11 @@ import anyio
 import psutil
 
 from open_scaffold.providers import ClaudeCodeProvider
-from open_scaffold.services.results import unwrap
-from tests.support.local_model import ALIAS, CACHE, local_model
+from open_scaffold.services import unwrap
+from tests.support.local_model import ALIAS, local_model
 from tests.support.model_calls import Heard, request
 from tests.support.needs import ROOT
+from tests.support.servers import CACHE
 
 
 def isolated():
