@@ -49,7 +49,7 @@ def _mentions(schema: Any, reference: str) -> bool:
 
 
 def _titled(cls: type) -> Schema:
-    text = inspect.cleandoc(vars(cls).get("__doc__") or "")
+    text = inspect.cleandoc(cls.__doc__ or "")
     generated = text.startswith(f"{cls.__name__}(") or text in (cls.__name__, "An enumeration.")
     return {"title": cls.__name__} | ({"description": text} if text and not generated else {})
 
