@@ -11,6 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(VENV)/.demo  ## Run the support desk. MODEL=openai:gpt-5-mini runs it live.
 	@$(BIN)/scaffold demo $(if $(MODEL),--model '$(MODEL)')
+	@echo 'To have scaffold on your PATH: . $(BIN)/activate'
 
 test: $(VENV)/.dev  ## Run the tests. One whose service or outside data is missing skips, and says why.
 	$(BIN)/pytest --numprocesses auto --dist loadgroup $(ARGS)

@@ -168,7 +168,7 @@ class _Replay:
         if (name := scene.cursor.destination) not in self._workflow.phases:
             return f"The log is in phase {name!r}, which today's code does not have."
         move = self._decision(scene, logged)
-        today = move and move.payload
+        today = move.payload if move else None
         if isinstance(logged, ev.PhaseEntered):
             logged = replace(logged, phase=self._name(logged.phase))
         elif isinstance(logged, ev.PhaseExited | ev.StateUpdated):
