@@ -16,3 +16,11 @@ def anyio_backend(request):
 def own_default_database(tmp_path, monkeypatch):
     """No test may touch ./scaffold.db."""
     monkeypatch.setenv("SCAFFOLD_DATABASE", str(tmp_path / "default.db"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log lone surrogates, which xdist cannot send from its workers."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
