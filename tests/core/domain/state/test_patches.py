@@ -35,6 +35,7 @@ def test_the_json_patch_suite(name):
         [{"op": "add", "path": "/b", "value": float("nan")}],
         [{"op": "move", "from": "/a", "path": "/a/0"}],
         [{"op": "remove", "path": "/a/-"}],
+        [{"op": "remove", "path": "/a/0/b"}],
     ],
 )
 def test_bad_patches_are_refused(patches):

@@ -125,7 +125,8 @@ def _take(document: Json, steps: list[str]) -> Json:
     if not steps:
         raise _Inapplicable("the whole document cannot be removed")
     parent = _find(document, steps[:-1])
-    return parent.pop(_key(parent, steps[-1]))
+    key = _key(parent, steps[-1])  # first, as it refuses a parent that is no container
+    return parent.pop(key)
 
 
 def _equal(left: Json, right: Json) -> bool:
