@@ -4,27 +4,28 @@
 A test that stops or restarts the server takes its own: `with temporal_server() as server`.
 """
 
-import argparse
 import atexit
 import functools
 import os
 import shutil
-import signal
-import socket
 import subprocess
-import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock
-
-from tests.support.local_model import CACHE
 from tests.support.needs import missing
+from tests.support.servers import (
+    CACHE,
+    START_SECONDS,
+    command_line,
+    free_port,
+    install_and_serve,
+    install_from_conda_forge,
+    install_lock,
+)
 
 PREFIX = CACHE / "temporal"
-START_SECONDS = 120
 
 
 def program():
@@ -32,20 +33,16 @@ def program():
 
 
 def install():
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with FileLock(CACHE / "install.lock"):
-        if program():
-            return
-        if not shutil.which("micromamba"):
-            raise RuntimeError("Install Temporal's command line, or micromamba, and put it on the PATH.")
-        subprocess.run(["micromamba", "create", "-y", "-p", PREFIX, "-c", "conda-forge", "temporalio-cli"], check=True)
+    with install_lock():
+        if not program():
+            install_from_conda_forge(PREFIX, "temporalio-cli")
+    return program()
 
 
 class Server:
     def __init__(self, folder):
         self._folder, self._process = folder, None
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         # Without the user's own settings, which may name a real cluster or hold its key.
         self._variables = {"PATH": os.environ["PATH"], "HOME": str(folder)}
@@ -103,22 +100,9 @@ def shared_server():
     return stack.enter_context(temporal_server())
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.support.temporal", description=__doc__.splitlines()[0])
-    parser.add_argument("--install", action="store_true", help="install the server, and stop")
-    arguments = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    install()
-    if arguments.install:
-        print(f"Temporal is installed as {program()}")
-        return
-    with suppress(KeyboardInterrupt), temporal_server() as server:
-        print(f"Stop with Ctrl-C. In another shell:\n\nscaffold worker TARGET --temporal {server.address}", flush=True)
-        signal.pause()
+def _usage(server):
+    return f"scaffold worker TARGET --temporal {server.address}"
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (RuntimeError, subprocess.CalledProcessError) as error:
-        sys.exit(str(error))
+    install_and_serve(command_line("temporal", __doc__).parse_args(), install, temporal_server(), _usage)

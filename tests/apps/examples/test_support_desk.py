@@ -51,6 +51,7 @@ def test_it_needs_a_ticket(scaffold):
     scaffold("run", TARGET, "--input", "[]").refused("does not fit")
 
 
+@pytest.mark.xdist_group("model")
 @pytest.mark.timeout(600)  # real inference, perhaps on a shared core
 def test_live_it_stops_at_its_question_and_a_second_process_finishes_it(scaffold):
     Path("tickets.yaml").write_text("- {id: A, text: Urgent! My parcel is lost.}\n- {id: B, text: Add dark mode.}\n")

@@ -26,6 +26,8 @@ def libsql_server(path, token):
         await peer.prepare(request)
         if (given := (await peer.receive_json())["jwt"]) != token:
             await peer.send_json({"type": "hello_error", "error": refusal(given)})
+            async for _ in peer:  # closing first would race with the requests that the client has already queued
+                pass
             return peer
         await peer.send_json({"type": "hello_ok"})
         async for message in peer:

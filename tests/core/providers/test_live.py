@@ -13,6 +13,8 @@ from open_scaffold.services.results import unwrap
 from tests.support.local_model import ALIAS, local_model
 from tests.support.model_calls import WEATHER, Heard, request
 
+pytestmark = pytest.mark.xdist_group("model")  # two models at once would fight over the cores
+
 
 class Verdict(msgspec.Struct):
     mood: Literal["happy", "sad"]
@@ -41,7 +43,12 @@ async def provider(request, url):
 async def ask(provider, prompt, stream=None, max_tokens=60, **fields):
     options = {"temperature": 0, "max_tokens": max_tokens}
     sent = request(prompt, model=f"{provider.name}:{ALIAS}", options=options, **fields)
-    return await provider.complete(sent, Heard() if stream is None else stream)
+    for _ in range(3):
+        result = await provider.complete(sent, Heard() if stream is None else stream)
+        # llama.cpp may close a kept connection just as it is used again. The runtime retries that too.
+        if result.swap().map(lambda error: error.code).value_or(None) != "NETWORK":
+            break
+    return result
 
 
 async def test_text_is_streamed_and_counted(provider):

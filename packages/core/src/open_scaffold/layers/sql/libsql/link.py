@@ -142,7 +142,9 @@ class LibsqlLink(Link):
         except Exception as error:  # the client passes on whatever the network, or a reply it cannot read, raises
             reason = self._clean(describe(error))
         await self._disconnect()
-        if re.search(r"\b40[13]\b|auth|jwt|token", reason.replace(self._address.url, ""), re.IGNORECASE):
+        # A WebSocket server that refuses a token may close before its reason has been read.
+        refusal = r"\b40[13]\b|auth|jwt|token|closing transport"
+        if re.search(refusal, reason.replace(self._address.url, ""), re.IGNORECASE):
             reason += f". The token goes after '?authToken=' or in {TOKEN_VARIABLE}"
         return self.lost(reason)
 
