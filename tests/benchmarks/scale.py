@@ -179,9 +179,13 @@ async def neighbour(database):
 
 @case
 async def importing(database):
-    code = "import time; began = time.perf_counter(); import open_scaffold; print(time.perf_counter() - began)"
-    times = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
-    report("`import open_scaffold`", f"{statistics.median(times) * 1000:.0f} ms", "250 ms")
+    whole, stack = "open_scaffold", "anyio, asyncio, attrs, msgspec, pyrsistent, returns.context, sqlite3"
+    times = {whole: [], stack: []}
+    for modules in [whole, stack] * 7:
+        code = f"import time; began = time.perf_counter(); import {modules}; print(time.perf_counter() - began)"
+        times[modules].append(float(subprocess.check_output([sys.executable, "-c", code])) * 1000)
+    both = " and ".join(f"{statistics.median(each):.0f}" for each in times.values())
+    report("`import open_scaffold`, and its libraries alone", f"{both} ms", "250 ms")
 
 
 def main():
