@@ -19,7 +19,6 @@ GROUP_SIZE = 128
 
 _LATE_AFTER = 0.005
 _PAUSE = 0.005
-_LARGE_GROUP = 8
 
 
 @attrs.define(eq=False)
@@ -42,8 +41,6 @@ class GroupThread:
     """Serves requests in order. Those made in one turn of the loop, or while it is busy, form one group.
 
     `serve` gives an outcome for each request. `stalled` says that it is waiting for something outside this process.
-    The loop stands still for up to `head_start` seconds for a large group: SQLite gives up the GIL at every
-    statement, and taking it back from a busy loop costs more than the statement.
     """
 
     def __init__(
@@ -52,9 +49,7 @@ class GroupThread:
         loop: Loop,
         serve: Callable[[list[Any]], Sequence[Any]],
         stalled: Callable[[], bool] = lambda: False,
-        head_start: float = 0,
     ) -> None:
-        self._head_start = head_start
         self._loop, self._serve, self._stalled = loop, serve, stalled
         self._waiting: deque[Job] = deque()
         self._group: list[Job] = []
@@ -89,9 +84,7 @@ class GroupThread:
             return
         self._group = [self._waiting.popleft() for _ in range(min(len(self._waiting), GROUP_SIZE))]
         self._handed_over.put(self._group)
-        if self._head_start and len(self._group) >= _LARGE_GROUP:
-            self._collect(self._head_start)
-        if self._group and not self._timing:
+        if not self._timing:
             self._time_group()
 
     def _time_group(self) -> None:

@@ -36,9 +36,9 @@ class _Write(NamedTuple):
 class ThreadedDatabase(abc.ABC):
     """Most of a `Database`. It belongs to the event loop that made it."""
 
-    def __init__(self, stalled: Callable[[], bool], head_start: float = 0) -> None:
+    def __init__(self, stalled: Callable[[], bool]) -> None:
         self._loop = running_loop()
-        self._writer = GroupThread("scaffold-writer", self._loop, self._serve, stalled, head_start)
+        self._writer = GroupThread("scaffold-writer", self._loop, self._serve, stalled)
         self._riders: list[Batch] = []
         self._riders_under_way = 0
         self._listeners: list[Callable[[Sequence[str]], None]] = []

@@ -22,7 +22,7 @@ class SqliteDatabase(ThreadedDatabase):
     leased = LEASED
 
     def __init__(self, path: Path | None, lock_timeout: float) -> None:
-        super().__init__(lambda: self._writing.waiting_for_lock, head_start=0.02)
+        super().__init__(lambda: self._writing.waiting_for_lock)
         self._path, self._lock_timeout = path, lock_timeout
         self._owners = Owners(path)
         self.owner = self._owners.me
