@@ -152,3 +152,20 @@ class Fleet:
     def _lines(self, name):
         path = self._folder / name
         return path.read_text().split("\n")[:-1] if path.exists() else []
+
+
+async def check_freeze_and_thaw(fleet, worker, step):
+    """Freeze a worker of 100 sessions in `step` until they have moved on. Thawed, it must write nothing."""
+    await fleet.reach(step)
+    fleet.freeze(worker)
+    fleet.add_worker()
+    await fleet.reach(step)
+    fleet.allow(step)
+    await fleet.reach(step + 1)
+
+    # Its 100 steps now finish, and it tries to commit them to sessions that others are running.
+    lengths = await fleet.lengths()
+    fleet.thaw(worker)
+    await fleet.drain(worker)
+    assert sum(run.worker == worker.pid and run.step == step for run in fleet.runs("finished")) == 100
+    assert await fleet.lengths() == lengths

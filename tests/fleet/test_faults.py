@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from anyio import to_thread
 
-from tests.fleet.parts import open_fleet, plain_worker
+from tests.fleet.parts import check_freeze_and_thaw, open_fleet, plain_worker
 from tests.support.postgres import postgres_server
 
 pytestmark = pytest.mark.timeout(600)
@@ -43,19 +43,7 @@ async def test_300_sessions_on_postgres_outlive_kills_a_freeze_and_restarts(tmp_
                 await fleet.until(lambda step=step: fleet.runs("finished")[-1].step == step, "a first result")
                 await to_thread.run_sync(server.restart, step % 2 == 0)
 
-            await fleet.reach(6)
-            fleet.freeze(second)
-            fleet.add_worker()
-            await fleet.reach(6)
-            fleet.allow(6)
-            await fleet.reach(7)
-
-            # Its 100 steps now finish, and it tries to commit them to sessions that others are running.
-            lengths = await fleet.lengths()
-            fleet.thaw(second)
-            await fleet.drain(second)
-            assert sum(run.worker == second.pid and run.step == 6 for run in fleet.runs("finished")) == 100
-            assert await fleet.lengths() == lengths
+            await check_freeze_and_thaw(fleet, second, step=6)
 
             # A kill in the middle of commits.
             fleet.allow(7, 8)

@@ -4,7 +4,7 @@ import pytest
 from anyio import to_thread
 
 from tests.fleet import parts
-from tests.fleet.parts import open_fleet
+from tests.fleet.parts import check_freeze_and_thaw, open_fleet
 from tests.support.postgres import shared_server
 from tests.support.temporal import temporal_server
 from tests.temporal.parts import worker_command
@@ -25,19 +25,7 @@ async def test_300_sessions_outlive_a_kill_a_freeze_and_a_restart_of_temporal(tm
             await fleet.reach(0)
             fleet.allow(0)
 
-            await fleet.reach(1)
-            fleet.freeze(second)
-            fleet.add_worker()
-            await fleet.reach(1)
-            fleet.allow(1)
-            await fleet.reach(2)
-
-            # Its 100 steps now finish, and it tries to commit them to sessions that others are running.
-            lengths = await fleet.lengths()
-            fleet.thaw(second)
-            await fleet.drain(second)
-            assert sum(run.worker == second.pid and run.step == 1 for run in fleet.runs("finished")) == 100
-            assert await fleet.lengths() == lengths
+            await check_freeze_and_thaw(fleet, second, step=1)
 
             # What is running needs no Temporal. What a dead worker leaves waits for it to come back.
             temporal.stop()

@@ -73,8 +73,8 @@ class History:
         """The value after the first `position` events, and the position at which its next snapshot is due."""
         position = checked_position(info, position)
         start, value, size = await self._nearest(projection, info, position)
-        for first in range(start, position, PAGE):
-            for event in unwrap(await self.store.read(info.id, first, min(first + PAGE, position))):
+        async for page in self.pages(info.id, start, position):
+            for event in page:
                 value = projection.step(value, event)
         return value, next_due(start, size)
 

@@ -14,7 +14,7 @@ import attrs
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.updates import Append, Assign
 from open_scaffold.domain.definitions.work import Subflow
-from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.domain.definitions.workflows import Workflow, misfit
 from open_scaffold.domain.errors import (
     CannotResume,
     InvalidInput,
@@ -202,7 +202,7 @@ def first_state(scene: Scene, started: ev.WorkflowStarted, known: Mapping[str, t
             return workflow.initial_state
         return scene.call("start", produce, workflow.initial_state, lambda draft: start(value, draft))[0]
     except StateError as error:
-        raise _misfit(workflow, error) from error
+        raise misfit(workflow, "input", error) from error
 
 
 def _known(order: Order) -> Mapping[str, type]:
@@ -224,11 +224,7 @@ def _stored_input(order: Order) -> tuple[Any, Any]:
     try:
         return store_value(order.input, order.workflow.input, _known(order), "the input")
     except StateError as error:
-        raise _misfit(order.workflow, error) from error
-
-
-def _misfit(workflow: Workflow[Any], error: StateError) -> InvalidInput:
-    return InvalidInput(f"The input does not fit workflow {workflow.name!r}. {error.message}")
+        raise misfit(order.workflow, "input", error) from error
 
 
 def _check_same(order: Order, info: SessionInfo, started: ev.WorkflowStarted) -> None:

@@ -64,14 +64,14 @@ class Workflow(Generic[S]):
             if value is not None and isinstance(start := self.start, Assign | Append):
                 produce(self.initial_state, lambda draft: start(value, draft))
         except StateError as error:
-            raise InvalidInput(f"The input does not fit workflow {self.name!r}. {error.message}") from error
+            raise misfit(self, "input", error) from error
 
     def check_state(self, state: Mapping[str, Any]) -> None:
         """Raise `InvalidInput` if the state, in JSON form, does not fit its type. Missing fields start afresh."""
         try:
             load_state({**dump_state(self.initial_state), **state}, self.state_type)
         except StateError as error:
-            raise InvalidInput(f"The state does not fit workflow {self.name!r}. {error.message}") from error
+            raise misfit(self, "state", error) from error
 
     @cached_property
     def works(self) -> list[Work[S]]:
@@ -89,6 +89,10 @@ class Workflow(Generic[S]):
         if self.start:
             functions.append(self.start)
         return known_types(self.state_type, self.input, *outputs, *inputs, *answers, *options, functions=functions)
+
+
+def misfit(workflow: Workflow[Any], what: str, error: StateError) -> InvalidInput:
+    return InvalidInput(f"The {what} does not fit workflow {workflow.name!r}. {error.message}")
 
 
 @factory
