@@ -1,6 +1,6 @@
-"""What the board and the pilot share: git, a user's commands, and files as people save them."""
+"""What the apps share: git, a user's commands, and files as people save them. It is no public API."""
 
-from open_scaffold_workspace.files import parse_yaml, read_text, read_yaml
+from open_scaffold_workspace.files import decode_text, parse_yaml, read_text, read_yaml
 from open_scaffold_workspace.git import Git, GitError, GitResult, data_folder, find_root
 from open_scaffold_workspace.processes import CommandResult, guarded, run_command
 
@@ -10,6 +10,7 @@ __all__ = [
     "GitError",
     "GitResult",
     "data_folder",
+    "decode_text",
     "find_root",
     "guarded",
     "parse_yaml",

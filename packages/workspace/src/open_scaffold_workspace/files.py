@@ -21,19 +21,25 @@ _NULL = "tag:yaml.org,2002:null"
 
 
 def read_text(path: Path, *, max_bytes: int = _MAX_BYTES) -> str:
-    """A file in UTF-8 or UTF-16, without its BOM and with `\\n` for every line break. Else `InvalidInput`."""
+    """A file, as by `decode_text`. Else `InvalidInput`."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
-        if len(data) > max_bytes:
-            raise InvalidInput(f"{path}: the file is over the limit of {max_bytes:,} bytes. Shorten it.")
-        text = data.decode(json.detect_encoding(data)).encode().decode()
     except OSError as error:
         raise InvalidInput(f"{path}: cannot be read: {error.strerror}.") from error
+    if len(data) > max_bytes:
+        raise InvalidInput(f"{path}: the file is over the limit of {max_bytes:,} bytes. Shorten it.")
+    return decode_text(data, path)
+
+
+def decode_text(data: bytes, source: object) -> str:
+    """UTF-8, -16 or -32, without its BOM and with `\\n` for every line break. `source` names it in errors."""
+    try:
+        text = data.decode(json.detect_encoding(data))
     except UnicodeError as error:
-        raise InvalidInput(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
+        raise InvalidInput(f"{source}: this is not UTF-8 text. Save it as UTF-8.") from error
     if "\0" in text:
-        raise InvalidInput(f"{path}: this is not a text file. Save it as UTF-8.")
+        raise InvalidInput(f"{source}: this is not a text file. Save it as UTF-8.")
     return re.sub(r"\r\n?", "\n", text)
 
 
