@@ -106,7 +106,7 @@ def main():
         first, *_ = [play(http, answers) for answers in (["Apply it"], ["Page someone"], [])]
         http.post(f"/sessions/{first}/fork", json={"position": 5})
         id = play(http, ["Think again"])
-        spans = http.get(f"/sessions/{id}/outline").json()["spans"]
+        spans = http.get(f"/inspector/api/sessions/{id}/outline").json()["spans"]
         page = browser.new_page(viewport={"width": 1440, "height": 900}, device_scale_factor=1.5)
         page.goto(f"{url}/#/sessions/{id}?span={spans[-2]['start']}")
         page.get_by_text("You are on call").wait_for()

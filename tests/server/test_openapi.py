@@ -20,7 +20,7 @@ CHECKS = [
     checks.content_type_conformance,
     checks.response_schema_conformance,
 ]
-FINITE = [f"{each.method} {each.path}" for each in OPERATIONS if each.path != "/changes"]
+DOCUMENTED = [f"{each.method} {each.path}" for each in OPERATIONS if each.documented]
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +44,13 @@ async def real_sessions(url):
     return ids
 
 
-def test_the_document_is_valid_and_lists_every_route(schema):
+def test_the_document_is_valid_and_lists_every_route_but_the_inspectors(schema):
     schema.validate()
-    assert len(list(schema.get_all_operations())) == len(OPERATIONS)
+    assert len(list(schema.get_all_operations())) == len(DOCUMENTED)
+    assert not [path for path in schema.raw_schema["paths"] if "inspector" in path]
 
 
-@pytest.mark.parametrize("label", FINITE)
+@pytest.mark.parametrize("label", DOCUMENTED)
 def test_generated_requests(schema, url, label):
     method, path = label.split()
     operation = schema[path][method]

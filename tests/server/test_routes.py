@@ -11,6 +11,8 @@ from tests.server.flows import BY_NAME, PROVIDERS, WORKFLOWS
 from tests.server.hosts import over_asgi, reaches
 from tests.support.flows import one_phase
 
+INSPECTED = "/inspector/api/sessions/a"
+
 
 @pytest.fixture
 def anyio_backend():
@@ -54,6 +56,15 @@ async def test_statuses_and_the_shape_of_errors(http, runtime):
     assert await got(http, "/sessions/a/state") == {"state": await runtime.sessions.state("a"), "position": length}
     assert len((await http.get("/sessions/a/export")).content.splitlines()) == length
     assert (await http.delete("/sessions/a")).status_code == 204
+
+
+async def test_a_field_that_is_put_in_the_query_is_refused_and_not_ignored(http, runtime):
+    await run(BY_NAME["counter"], 1, runtime=runtime, session_id="a")
+    for line in ("POST /sessions/prune?dryRun=true", "POST /sessions/a/fork?position=3", "DELETE /sessions/a?dryRun=1"):
+        response = await http.request(*line.split())
+        assert (response.status_code, "takes no query" in response.text) == (422, True)
+    assert [info.id for info in await runtime.sessions.list()] == ["a"]
+    assert await got(http, "/health?from=balancer") == {"status": "ok"}
 
 
 @pytest.mark.parametrize(
@@ -123,18 +134,18 @@ async def test_workflows_providers_and_recordings(http, runtime, monkeypatch):
 
 async def test_the_outline_has_calls_questions_and_their_events(http, runtime):
     await run(BY_NAME["desk"], runtime=runtime, session_id="a")
-    asked = (await got(http, "/sessions/a/outline"))["spans"]
+    asked = (await got(http, f"{INSPECTED}/outline"))["spans"]
     assert [span["status"] for span in asked if span["kind"] == "question"] == ["waiting"]
     await runtime.sessions.respond("a", True)
     await reaches(runtime.sessions, "a", "completed")
-    spans = {span["kind"]: span for span in (await got(http, "/sessions/a/outline"))["spans"]}
+    spans = {span["kind"]: span for span in (await got(http, f"{INSPECTED}/outline"))["spans"]}
     assert {kind: (span["status"], span["preview"]) for kind, span in spans.items()} == {
         "agent": ("completed", "Told: refunded 40"),
         "question": ("completed", "true"),
         "tool": ("completed", "refunded 40"),
     }
     assert spans["agent"]["usage"]["inputTokens"] == (await runtime.sessions.get("a")).usage.input_tokens
-    events = (await got(http, f"/sessions/a/log?span={spans['tool']['key']}"))["events"]
+    events = (await got(http, f"{INSPECTED}/span?key={spans['tool']['key']}"))["events"]
     assert [event["name"] for event in events] == ["tool:called", "tool:result"]
 
 
@@ -142,7 +153,7 @@ async def test_the_outline_at_any_position_agrees_with_the_log(http, runtime):
     await run(BY_NAME["counter"], 25, runtime=runtime, session_id="a")
     events = await runtime.sessions.events("a")
     for position in range(len(events) + 1):
-        outline, past = await got(http, f"/sessions/a/outline?position={position}&limit=8"), events[:position]
+        outline, past = await got(http, f"{INSPECTED}/outline?position={position}&limit=8"), events[:position]
         changes = [event.position for event in past if event.name == "state:updated"]
         begun = [event.position for event in past if event.name == "step:started"]
         assert outline["changedAt"] == max(changes, default=None)
@@ -153,4 +164,4 @@ async def test_the_outline_at_any_position_agrees_with_the_log(http, runtime):
         assert not begun or begun[-1] in [span["start"] for span in outline["spans"]]
     await runtime.sessions.delete("a")
     await run(BY_NAME["counter"], 1, runtime=runtime, session_id="a")
-    assert len((await got(http, "/sessions/a/outline"))["spans"]) == 1
+    assert len((await got(http, f"{INSPECTED}/outline"))["spans"]) == 1

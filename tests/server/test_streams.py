@@ -64,7 +64,7 @@ def test_an_idle_stream_has_heartbeats(monkeypatch):
 async def test_what_another_runtime_does_shows_up_live(tmp_path):
     with in_thread(tmp_path / "a.db", workflows=()) as url, over_http(url) as http:
         async with open_runtime(tmp_path / "a.db", providers=PROVIDERS) as other, connect(url) as client:
-            with http.stream("GET", "/changes") as changes:
+            with http.stream("GET", "/inspector/api/changes") as changes:
                 news = (line for line in changes.iter_lines() if line.startswith("data:"))
                 assert next(news) == "data: null"
                 await run(BY_NAME["blog"], runtime=other, session_id="theirs")

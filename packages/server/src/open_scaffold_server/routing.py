@@ -43,8 +43,8 @@ class Operation:
     path: str
     handler: Handler
     status: int = 200
-    public: bool = False
-    """Needs no token."""
+    needs_token: bool = True
+    documented: bool = True
     sends: str | None = None
     takes: str | None = None
     """The media types of a response and a request body that are not JSON."""
@@ -65,11 +65,14 @@ class Operations(list[Operation]):
 
 def starlette_routes(operations: Iterable[Operation], backend: Backend, access: Access) -> list[Route]:
     async def answer(operation: Operation, request: Request) -> Response:
-        if not operation.public:
+        if operation.needs_token:
             access.check_token(request)
         arguments = dict(request.path_params)
         if "query" in operation.hints:
             arguments["query"] = _query(request, operation.hints["query"])
+        elif request.query_params and operation.method != "GET":  # ignoring `?dryRun=true` would delete
+            fix = "Put its fields in the JSON body." if "body" in operation.hints else "Leave it out."
+            raise InvalidInput(f"{operation.method} {operation.path} takes no query. {fix}")
         if "body" in operation.hints:
             arguments["body"] = await _body(request, operation.hints["body"])
         result = await operation.handler(Call(request, backend, await backend.runtime()), **arguments)

@@ -31,6 +31,9 @@ const read = async (response) => parse((await response.text()) || "null");
 
 export const sessionPath = (id, rest = "") => `sessions/${encodeURIComponent(id)}${rest}`;
 
+/** A route that the server has only for this page. */
+export const ownPath = (id, rest) => `inspector/api/${sessionPath(id, rest)}`;
+
 export function withQuery(path, query) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
@@ -57,7 +60,7 @@ export function watchChanges() {
   async function watch(signal) {
     while (!signal.aborted) {
       try {
-        const reader = (await send("changes", { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
+        const reader = (await send("inspector/api/changes", { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
         tell("online");
         for (let rest = "", piece; !(piece = await reader.read()).done;) {
           const lines = (rest + piece.value).split("\n");

@@ -1,6 +1,6 @@
 // One call, as far as it had come at a position: each turn's prompt, its streaming reply, and what else it logged.
 
-import { get, sessionPath } from "./api.js";
+import { get, ownPath, sessionPath } from "./api.js";
 import { count, duration, moment, shortId, spent, visible } from "./format.js";
 import { useLoad } from "./loading.js";
 import { sessionLink } from "./places.js";
@@ -33,7 +33,7 @@ function Story({ id, span, position }) {
   const stop = Math.min(span.stop, span.start + reach);
   async function readOn() {
     while (read.next < stop) {
-      const page = await get(sessionPath(id, "/log"), { start: read.next, stop, span: span.key });
+      const page = await get(ownPath(id, "/span"), { key: span.key, start: read.next, stop });
       Object.assign(read, { events: read.events.concat(page.events), next: page.next ?? stop });
     }
     return read.events;

@@ -1,6 +1,6 @@
 // Two sessions side by side, live: how their states differ, and what each did after they parted.
 
-import { get, sessionPath } from "./api.js";
+import { get, ownPath } from "./api.js";
 import { number, shortId } from "./format.js";
 import { Facts } from "./heading.js";
 import { diff } from "./json.js";
@@ -47,7 +47,7 @@ const Summary = ({ info }) => html`
 
 function Calls({ info, parted }) {
   const { id, length } = info;
-  const [outline, error] = useLoad(() => get(sessionPath(id, "/outline"), { position: parted }), [length]);
+  const [outline, error] = useLoad(() => get(ownPath(id, "/outline"), { position: parted }), [length]);
   const since = outline && {
     ...outline,
     spans: outline.spans.filter((span) => span.stop > parted),

@@ -1,4 +1,4 @@
-import { get, post, remove, sessionPath } from "./api.js";
+import { post, sessionPath } from "./api.js";
 import { number } from "./format.js";
 import { diff, parse, stringify } from "./json.js";
 import { useAction, useLoad } from "./loading.js";
@@ -8,12 +8,12 @@ import { Dialog, html, Problem } from "./ui.js";
 import { Changes } from "./values.js";
 import { useState } from "./vendor/hooks.js";
 
-export function ForkDialog({ id, position, served, onClose }) {
+export function ForkDialog({ id, position, onClose }) {
   const [state, error] = useLoad(() => stateAt(id, position), []);
   if (state === undefined && !error) return null;
   return html`
     <${Dialog} title="Fork at position ${number(position)}" onClose=${onClose}>
-      ${error ? html`<${Problem} error=${error} />` : html`<${Editor} ...${{ id, position, served, state, onClose }} />`}
+      ${error ? html`<${Problem} error=${error} />` : html`<${Editor} ...${{ id, position, state, onClose }} />`}
     <//>
   `;
 }
@@ -26,22 +26,13 @@ function edits(state, text) {
   }
 }
 
-/** An edit that does not fit the state's type would leave a fork that no worker takes. */
-async function keepIfResumable(id) {
-  const { resumable, difference } = await get(sessionPath(id, "/verify"));
-  if (resumable) return;
-  await remove(sessionPath(id));
-  throw new Error(difference);
-}
-
-function Editor({ id, position, served, state, onClose }) {
+function Editor({ id, position, state, onClose }) {
   const [text, setText] = useState(() => stringify(state, 2));
   const [run, error, busy] = useAction();
   const [changes, typo] = edits(state, text);
   const fork = (resume) => async () => {
     const patches = changes.map(({ old, ...patch }) => patch);
     const { sessionId } = await post(sessionPath(id, "/fork"), { position, patches });
-    if (served && patches.length) await keepIfResumable(sessionId);
     // The fork exists now, so it is shown even if it could not be resumed.
     if (resume) await post(sessionPath(sessionId, "/resume")).finally(() => go(sessionLink(sessionId)));
     else go(sessionLink(sessionId));

@@ -1,6 +1,6 @@
 // One session, at a position of its log. With no position in the address it follows the end.
 
-import { get, sessionPath } from "./api.js";
+import { get, ownPath } from "./api.js";
 import { Call } from "./call.js";
 import { ForkDialog } from "./fork.js";
 import { shortId } from "./format.js";
@@ -38,7 +38,7 @@ export function Session({ id, query, replace, workflows }) {
 function Loaded({ info, graph, unserved, query, show }) {
   const { id, length } = info;
   const position = /^\d+$/.test(query.at) ? Math.min(Number(query.at), length) : length;
-  const [outline, error] = useLoad(() => get(sessionPath(id, "/outline"), { position }), [position, length]);
+  const [outline, error] = useLoad(() => get(ownPath(id, "/outline"), { position }), [position, length]);
   const [forkAt, setForkAt] = useState(null);
   const seek = (to, span) => show({ at: to >= length ? null : Math.max(to, 0), span });
   const canFork = outline?.changedAt != null;
@@ -100,7 +100,7 @@ function Loaded({ info, graph, unserved, query, show }) {
           ${outline && html`<${State} id=${id} changedAt=${outline.changedAt} />`}
         <//>
       </div>
-      ${forkAt !== null && html`<${ForkDialog} id=${id} served=${Boolean(graph)} position=${forkAt} onClose=${() => setForkAt(null)} />`}
+      ${forkAt !== null && html`<${ForkDialog} id=${id} position=${forkAt} onClose=${() => setForkAt(null)} />`}
     </div>
   `;
 }

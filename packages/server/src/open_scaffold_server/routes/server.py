@@ -53,7 +53,7 @@ class Forgotten(msgspec.Struct):
     deleted: int
 
 
-@route("GET", "/health", public=True)
+@route("GET", "/health", needs_token=False)
 async def check_health(call: Call) -> Health:
     """Whether the server is up and can read its database. It needs no token."""
     await call.sessions.list(limit=1)
@@ -63,7 +63,7 @@ async def check_health(call: Call) -> Health:
 @route("GET", "/openapi.json")
 async def read_openapi(call: Call) -> dict[str, Any]:
     """This document."""
-    return document(OPERATIONS, call.request.scope.get("root_path", ""))
+    return document([each for each in OPERATIONS if each.documented], call.request.scope.get("root_path", ""))
 
 
 @route("GET", "/workflows")
