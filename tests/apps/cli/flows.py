@@ -100,9 +100,13 @@ def broken(state):
     return 1 if Path("fixed").exists() else state["missing"]
 
 
-async def blocking(state):
+def endless(state):
     Path("go.reached").touch()
     time.sleep(600)
+
+
+async def blocking(state):
+    endless(state)
 
 
 async def reporting(state):
@@ -141,4 +145,5 @@ wide = one_phase(name="wide", run=collect(lambda state, item: item), for_each=la
 talkative = one_phase(name="talkative", run=step("noisy", run=noisy))
 failing = one_phase(name="failing", run=collect(broken, "broken"))
 stuck = one_phase(name="stuck", run=step("blocking", run=blocking))
+threaded = one_phase(name="threaded", run=step("endless", run=endless))
 slow = one_phase(name="slow", run=step("reporting", run=reporting))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.apps.cli.driving import FLOWS
+from tests.apps.cli.driving import FLOWS, elsewhere
 
 HEADER = "from open_scaffold import *\n"
 FLOW = "flow = workflow('flow', initial_state={}, phases={'done': phase.terminal()})\n"
@@ -65,9 +65,19 @@ def test_a_wrong_argument(scaffold, arguments, words):
 def test_a_missing_extra(scaffold, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     monkeypatch.setitem(sys.modules, "openai", None)
-    monkeypatch.setitem(sys.modules, "open_scaffold_server", None)
     scaffold("run", f"{FLOWS}:echo", "--model", "openai:gpt-5-mini").refused("pip install 'open-scaffold[openai]'")
-    scaffold("serve", FLOWS).refused("pip install 'open-scaffold[server]'")
+
+
+@pytest.mark.parametrize(
+    ("needed", "extra", "arguments"),
+    [
+        ("uvicorn", "server", ["serve", FLOWS]),
+        ("temporalio", "temporal", ["worker", FLOWS, "--temporal", "127.0.0.1:0"]),
+    ],
+)
+def test_a_command_names_the_extra_that_it_needs(scaffold, needed, extra, arguments):
+    without = f"import sys; sys.modules[{needed!r}] = None; from open_scaffold_cli import main; main()"
+    elsewhere(*arguments, program=("-c", without)).refused(f"pip install 'open-scaffold[{extra}]'")
 
 
 def test_a_wrong_database_is_left_as_it_is(scaffold):

@@ -8,9 +8,12 @@ from contextlib import closing
 from pathlib import Path
 
 import anyio
+import pytest
 
 from open_scaffold import open_runtime
 from tests.apps.cli.driving import FLOWS, finish, process, wait_at, wait_until
+
+both_commands = pytest.mark.parametrize("command", [["worker"], ["serve", "--port", "0"]], ids=["worker", "serve"])
 
 
 def queue(name):
@@ -25,10 +28,11 @@ def read_until(started, words):
     assert any(words in line for line in started.stdout), started.stderr.read()
 
 
-def test_a_worker_takes_up_answers_and_finishes_its_work_on_sigterm(scaffold):
+@both_commands
+def test_it_takes_up_answers_and_finishes_its_work_on_sigterm(scaffold, command):
     scaffold("run", f"{FLOWS}:blog", "--session-id", "post")
-    with process("worker", FLOWS) as worker:
-        read_until(worker, "Working on")
+    with process(*command, FLOWS) as worker:
+        read_until(worker, "Ctrl-C stops")
         scaffold("respond", "post", "yes")
         read_until(worker, "post  completed")
         queue("fan")
@@ -41,15 +45,17 @@ def test_a_worker_takes_up_answers_and_finishes_its_work_on_sigterm(scaffold):
     assert scaffold("show", "fan", "--json").json["status"] == "queued"
 
 
-def test_a_second_signal_stops_a_worker_at_once(scaffold):
-    queue("fan")
-    with process("worker", f"{FLOWS}:fan") as worker:
+@both_commands
+@pytest.mark.parametrize("name", ["fan", "threaded"])
+def test_a_second_signal_stops_it_at_once(scaffold, command, name):
+    queue(name)
+    with process(*command, f"{FLOWS}:{name}") as worker:
         wait_at("go")
         worker.terminate()
         read_until(worker, "Stopping")
         worker.terminate()
         assert finish(worker).status == 3
-    assert scaffold("show", "fan", "--json").json["status"] == "interrupted"
+    assert scaffold("show", name, "--json").json["status"] == "interrupted"
 
 
 def test_serve_runs_what_is_posted_to_it(scaffold):
@@ -66,7 +72,7 @@ def test_serve_runs_what_is_posted_to_it(scaffold):
 
 
 def test_serve_refuses_a_public_address_without_a_token_and_a_port_in_use(scaffold):
-    scaffold("serve", FLOWS, "--host", "0.0.0.0", "--port", "0").refused("SCAFFOLD_TOKEN")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
+        scaffold("serve", FLOWS, "--host", "0.0.0.0", "--port", port).refused("SCAFFOLD_TOKEN")
         scaffold("serve", FLOWS, "--port", port).refused(str(port))

@@ -6,6 +6,7 @@ import inspect
 import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +61,13 @@ def create_app(
     allowed_hosts: Iterable[str] | str | None = None,
     database: str | os.PathLike[str] | None = None,
     concurrency: int = 100,
+    grace: float | timedelta | None = 30,
     **settings: Any,
 ) -> App:
     """An ASGI app that serves the API and the inspector, and runs those workflows' sessions.
 
     It uses `runtime`, or else opens one from `database` and the other `settings` of `open_runtime`.
+    `concurrency` and `grace` are those of `runtime.worker`.
     `token` defaults to `SCAFFOLD_TOKEN`, and `allowed_hosts` to `SCAFFOLD_ALLOWED_HOSTS`.
     """
     known = inspect.signature(open_runtime).parameters
@@ -73,7 +76,8 @@ def create_app(
     given = {name: value for name, value in {"database": database, **settings}.items() if value is not None}
     if runtime is not None and given:
         raise ConfigError(f"Give runtime or {', '.join(given)}, not both: a runtime has its own settings.")
-    return App(Backend(workflows, runtime, given, concurrency), Access.of(token, allowed_hosts))
+    backend = Backend(workflows, runtime, given, {"concurrency": concurrency, "grace": grace})
+    return App(backend, Access.of(token, allowed_hosts))
 
 
 def _inspector_routes() -> list[Route]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -24,15 +24,16 @@ class Backend:
         workflows: Iterable[Workflow[Any]] | Workflow[Any],
         runtime: Runtime | None,
         settings: Mapping[str, Any],
-        concurrency: int,
+        worker_settings: Mapping[str, Any],
     ) -> None:
         self.workflows = _by_name([workflows] if isinstance(workflows, Workflow) else workflows)
         self.feeds = Feeds()
         self.outlines = Outlines()
         self._given = runtime
         self._settings = settings
-        self._concurrency = concurrency
+        self._worker_settings = worker_settings
         self._runtime: Runtime | None = None
+        self._drain: Callable[[], Coroutine[Any, Any, None]] | None = None
         self._starting: anyio.Event | None = None
         self._failure: Exception | None = None
         self._task: object = None
@@ -44,9 +45,15 @@ class Backend:
             runtime = self._given or await stack.enter_async_context(open_runtime(**self._settings))
             stack.callback(setattr, self, "_runtime", None)
             if self.workflows:
-                await stack.enter_async_context(runtime.worker(self.workflows.values(), concurrency=self._concurrency))
+                working = runtime.worker(self.workflows.values(), **self._worker_settings)
+                self._drain = (await stack.enter_async_context(working)).drain
             self._runtime = runtime
             yield
+
+    def take_no_more_work(self) -> None:
+        """Open requests can hold up the end of `running` for seconds, and no new call should begin meanwhile."""
+        if self._runtime is not None and self._drain is not None:
+            self._runtime.tasks.start_soon(self._drain)
 
     async def runtime(self) -> Runtime:
         """A mounted app hears of no lifespan, so it starts here, and runs until its runtime or event loop ends."""

@@ -28,20 +28,22 @@ async def serve(
     port: int = 42069,
     token: str | None = None,
     on_ready: Callable[[str], object] | None = None,
+    on_signal: Callable[[], object] | None = None,
     **settings: Any,
 ) -> None:
     """Serve `create_app(workflows, token=token, **settings)` on asyncio. Port 0 takes a free one.
 
     SIGTERM or SIGINT ends the streams, lets the work in flight finish, and returns. A second one does not wait.
+    `on_signal` is called at each, inside the signal's handler.
     """
-    app = create_app(workflows, token=token, **settings)
+    app = create_app(workflows, token=token, **{"grace": None} | settings)
     if not is_loopback(host.lower()) and Access.of(token, ()).token is None:
         raise ConfigError(
             f"Other machines can reach {host!r}, so the server needs a token there. "
             "Set SCAFFOLD_TOKEN, or leave the host at 127.0.0.1."
         )
     with _listen(host, port) as listener:
-        server = _Server(app, lambda: on_ready and on_ready(_url(listener)))
+        server = _Server(app, lambda: on_ready and on_ready(_url(listener)), on_signal)
         with server.capture_signals(), server.impatience:
             async with app.lifespan():
                 try:
@@ -51,13 +53,15 @@ async def serve(
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: App, on_ready: Callable[[], object]) -> None:
+    def __init__(self, app: App, on_ready: Callable[[], object], on_signal: Callable[[], object] | None) -> None:
         super().__init__(
             uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False, timeout_keep_alive=30)
         )
         self.servers = []
         self.impatience = anyio.CancelScope()
+        self._backend = app._backend
         self._on_ready = on_ready
+        self._on_signal = on_signal
         self._loop = asyncio.get_running_loop()
 
     async def main_loop(self) -> None:
@@ -66,9 +70,10 @@ class _Server(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Uvicorn's own would raise the signal again before the worker has drained."""
-        if self.should_exit:
-            self._loop.call_soon_threadsafe(self.impatience.cancel)
+        self._loop.call_soon_threadsafe(self.impatience.cancel if self.should_exit else self._backend.take_no_more_work)
         self.should_exit = True
+        if self._on_signal is not None:
+            self._on_signal()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         with anyio.move_on_after(_LINGER):

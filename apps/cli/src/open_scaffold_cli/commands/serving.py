@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Sequence
+import signal
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from types import ModuleType
+from functools import partial
 from typing import Annotated, Any
 
 import anyio
@@ -13,7 +13,6 @@ import typer
 
 from open_scaffold import Event, InvalidInput, Runtime, Workflow, open_runtime
 from open_scaffold import events as ev
-from open_scaffold.services import missing_extra
 from open_scaffold_cli import targets
 from open_scaffold_cli.invoking import DONE, WAITING, command
 from open_scaffold_cli.live.interrupts import interruptible
@@ -23,13 +22,15 @@ from open_scaffold_cli.output import despite_closed_pipe, say
 from open_scaffold_cli.stored import require_database
 from open_scaffold_cli.text import STATUS_STYLES, brief, short_id
 
+Concurrency = Annotated[int, typer.Option(min=1, metavar="N", help="How many sessions run at once.")]
+
 _STOPPED_AT_ONCE = "Stopped at once. The work that was in flight will run again."
 
 
 @command
 async def worker(
     target: Annotated[list[str], typer.Argument(metavar="TARGET", help="A file or module gives all of its workflows.")],
-    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="How many sessions run at once.")] = 100,
+    concurrency: Concurrency = 100,
     temporal: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run them on this Temporal server, such as localhost:7233.")
     ] = None,
@@ -52,26 +53,18 @@ async def worker(
         raise InvalidInput("--task-queue and --namespace need --temporal ADDRESS.")
     workflows, settings = _load(target, mode=mode, recordings=recordings, model=model, database=database)
 
-    def working(runtime: Runtime) -> AbstractAsyncContextManager[object]:
-        if temporal is None:
-            return runtime.worker(workflows, concurrency=concurrency, grace=None)
-        start = _extra("open_scaffold_temporal", "--temporal", "temporal").worker
-        return start(runtime, workflows, address=temporal, concurrency=concurrency, grace=None, **places)  # type: ignore[no-any-return]
+    start: Callable[..., AbstractAsyncContextManager[object]] = Runtime.worker
+    if temporal is not None:
+        import open_scaffold_temporal
 
-    stop = anyio.Event()
+        start = partial(open_scaffold_temporal.worker, address=temporal, **places)
 
-    async def drain() -> None:
-        _tell(("Stopping once the work in flight is done. Ctrl-C again stops at once.", "yellow"))
-        stop.set()
+    async def work(runtime: Runtime, stop: anyio.Event) -> None:
+        async with start(runtime, workflows, concurrency=concurrency, grace=None):
+            _tell(("Working", "bold"), f" on {_names(workflows)}, from {_shown(database)}. Ctrl-C stops.")
+            await stop.wait()
 
-    async with open_runtime(**settings) as runtime:
-        runtime.bus.subscribe(None, _print_news)
-        with without_failures():
-            async with interruptible(drain, last_words=lambda: f"{_STOPPED_AT_ONCE}\n") as scope, working(runtime):
-                _tell(("Working", "bold"), f" on {_names(workflows)}, from {_shown(database)}. Ctrl-C stops.")
-                await stop.wait()
-    _tell(_STOPPED_AT_ONCE if scope.cancelled_caught else "Stopped.")
-    return WAITING if scope.cancelled_caught else DONE
+    return await _until_stopped(work, settings)
 
 
 @command
@@ -79,28 +72,23 @@ async def serve(
     target: Annotated[
         list[str] | None, typer.Argument(metavar="TARGET", help="A file or module gives all of its workflows.")
     ] = None,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any address but loopback needs a token.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs SCAFFOLD_TOKEN.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 42069,
-    token: Annotated[
-        str | None,
-        typer.Option(
-            envvar="SCAFFOLD_TOKEN",
-            metavar="TEXT",
-            help="The bearer token. Others can read a command line: prefer the variable.",
-        ),
-    ] = None,
+    concurrency: Concurrency = 100,
     mode: ModeOption = None,
     recordings: Recordings = None,
     model: Model = None,
     database: Database = None,
-) -> None:
-    """With no target it runs nothing, and shows the sessions that other processes run.
+) -> int:
+    """With no target it runs nothing, and shows the sessions that other processes run. It stops as a worker does.
 
     Examples:
       scaffold serve flows.py
       scaffold serve --database other.db
       SCAFFOLD_TOKEN=... scaffold serve flows.py --host 0.0.0.0
     """
+    import open_scaffold_server
+
     workflows, settings = _load(target or [], mode=mode, recordings=recordings, model=model, database=database)
     if not workflows:
         require_database(database)
@@ -110,21 +98,43 @@ async def serve(
         doing = f"Running {_names(workflows)}, from" if workflows else "With no target, it only inspects"
         _tell((f"{doing} {_shown(database)}. Ctrl-C stops.", "dim"))
 
-    server = _extra("open_scaffold_server", "scaffold serve", "server")
-    await server.serve(workflows, host=host, port=port, token=token, on_ready=announce, **settings)
+    async def work(runtime: Runtime, stop: anyio.Event) -> None:
+        # The server takes the signals over, so it must pass each one on to the handler that is here now.
+        ours: Any = signal.getsignal(signal.SIGINT)
+        await open_scaffold_server.serve(
+            workflows,
+            runtime=runtime,
+            concurrency=concurrency,
+            host=host,
+            port=port,
+            on_ready=announce,
+            on_signal=partial(ours, signal.SIGINT, None),
+        )
+
+    return await _until_stopped(work, settings)
+
+
+async def _until_stopped(work: Callable[[Runtime, anyio.Event], Awaitable[None]], settings: dict[str, Any]) -> int:
+    """Print the sessions' news while `work` runs. The first signal sets its event, and the second cancels it."""
+    stop = anyio.Event()
+
+    async def drain() -> None:
+        _tell(("Stopping once the work in flight is done. Ctrl-C again stops at once.", "yellow"))
+        stop.set()
+
+    async with open_runtime(**settings) as runtime:
+        runtime.bus.subscribe(None, _print_news)
+        with without_failures():
+            async with interruptible(drain, last_words=lambda: f"{_STOPPED_AT_ONCE}\n") as scope:
+                await work(runtime, stop)
+    _tell(_STOPPED_AT_ONCE if scope.cancelled_caught else "Stopped.")
+    return WAITING if scope.cancelled_caught else DONE
 
 
 def _load(names: Sequence[str], **given: Any) -> tuple[list[Workflow[Any]], dict[str, Any]]:
     loaded = [targets.load(name) for name in names]
     workflows = dict.fromkeys(workflow for each in loaded for workflow in each.workflows.values())
     return list(workflows), targets.runtime_options(loaded, **given)
-
-
-def _extra(module: str, feature: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise missing_extra(feature, extra) from error
 
 
 def _print_news(session_id: str, events: Sequence[Event]) -> None:
