@@ -67,11 +67,14 @@ async def test_a_built_in_is_made_once_from_the_environment(host, monkeypatch):
     assert host.requests[0].headers["authorization"] == "Bearer test-token"
 
 
-def test_importing_and_asking_for_status_loads_no_sdk():
+def test_importing_loads_no_adapter_and_asking_for_status_no_sdk():
     script = """
-import sys, open_scaffold, open_scaffold.engine.models
+import sys, open_scaffold, open_scaffold.providers
+from open_scaffold.providers import FunctionProvider
+print(sorted(name.rpartition(".")[2] for name in sys.modules if name.startswith("open_scaffold.providers.")))
 from open_scaffold.providers.registry import ProviderRegistryLive
 ProviderRegistryLive({}).status()
 print(sorted({"anthropic", "openai", "claude_agent_sdk", "genai_prices"} & sys.modules.keys()))
 """
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert printed.splitlines() == ["['function', 'mcp_servers', 'registry']", "[]"]

@@ -7,20 +7,19 @@ from contextlib import AsyncExitStack
 
 from returns.result import Failure, Result, Success
 
+import open_scaffold.providers as adapters
 from open_scaffold.domain.errors import ConfigError, ScaffoldError, suggest
-from open_scaffold.providers.anthropic import AnthropicProvider
-from open_scaffold.providers.claude_code import ClaudeCodeProvider
-from open_scaffold.providers.openai import GLMProvider, OllamaProvider, OpenAIProvider
 from open_scaffold.services.provider import Provider
 from open_scaffold.services.registry import ProviderStatus
 
 BUILT_IN: Mapping[str, Callable[[], Provider]] = {
-    "anthropic": AnthropicProvider,
-    "openai": OpenAIProvider,
-    "glm": GLMProvider,
-    "ollama": OllamaProvider,
-    "claude-code": ClaudeCodeProvider,
+    "anthropic": lambda: adapters.AnthropicProvider(),
+    "openai": lambda: adapters.OpenAIProvider(),
+    "glm": lambda: adapters.GLMProvider(),
+    "ollama": lambda: adapters.OllamaProvider(),
+    "claude-code": lambda: adapters.ClaudeCodeProvider(),
 }
+"""Functions, as naming an adapter imports it."""
 
 
 class ProviderRegistryLive:
