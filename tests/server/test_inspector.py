@@ -6,8 +6,10 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
+from open_scaffold import assign
 from tests.server.browser import chromium
 from tests.server.hosts import in_thread, over_http
+from tests.support.flows import one_phase
 
 PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
@@ -75,6 +77,17 @@ def test_start_a_session_and_watch_it_stream(page, http, tmp_path):
     expect(page.locator(".edge.taken")).to_have_count(1)
     page.keyboard.press("Home")
     expect(panel(page, "State")).to_contain_text("no state yet")
+
+
+@pytest.mark.parametrize(("typed", "sent"), [("[urgent] help", "[urgent] help"), ('["a", 1]', ["a", 1])])
+def test_an_untyped_input_is_text_unless_it_is_plainly_json(page, typed, sent):
+    flow = one_phase({"in": None}, flow={"start": assign("in")})
+    with in_thread(":memory:", [flow]) as url, over_http(url) as http:
+        visit(page, http, "")
+        page.get_by_label("Input").fill(typed)
+        click(page, "Start")
+        has_status(page, "completed")
+        assert http.get(page.url.partition("#")[2] + "/state").json()["state"] == {"in": sent}
 
 
 def test_answer_each_kind_of_question_in_the_inbox(page, http):
@@ -163,6 +176,7 @@ def test_markup_and_escape_codes_stay_text(page, http):
     visit(page, http, "")
     page.get_by_role("navigation").get_by_role("link", name="<i>a?b#c&d%").click()
     panel(page, "Timeline").get_by_role("button", name="writer").click()
+    expect(panel(page, "State").locator("ins")).to_contain_text("On: Write")  # the change that this call made
     for name in ("Timeline", "Call", "State"):
         expect(panel(page, name)).to_contain_text(f"{markup}␛[31m\\u202e")
     click(page, "Log")
@@ -199,6 +213,9 @@ def test_controls_failures_and_children(page, http):
     panel(page, "Timeline").get_by_role("button", name="blog").click()
     page.get_by_role("link", name="Open child").click()
     expect(panel(page, "State")).to_contain_text("On: Write about kin.")
+    click(page, "Abort")
+    expect(page.get_by_role("dialog")).to_contain_text("its parent is aborted with it")
+    click(page, "Cancel")
     page.go_back()
     with page.expect_download() as download:
         click(page, "Export")

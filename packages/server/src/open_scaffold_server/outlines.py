@@ -117,6 +117,9 @@ class _Index:
                 self._passages.append((event.position, phase, phase))
             case ev.StateUpdated():
                 self._changes.append(event.position)
+                # So that choosing a call shows the change that it made, and not the one before.
+                if (owner := self._by_key.get(span_key(event) or "")) and owner.stop == event.position:
+                    owner.stop += 1
             case ev.WorkflowAborted() | ev.WorkflowFailed() | ev.WorkflowCompleted():
                 for span in self._open_spans():
                     _end(span, event, "stopped")
@@ -161,7 +164,7 @@ def _opened_by(payload: object) -> tuple[SpanKind, str] | None:
         case ev.ChildStarted(workflow=name) | ev.ChildFailed(workflow=name):
             return "child", name
         case ev.InputRequested(prompt=prompt):
-            return "question", prompt[:_PREVIEW]
+            return "question", _brief(prompt)
         case ev.TimerStarted():
             return "timer", "sleep"
     return None
@@ -181,7 +184,7 @@ def _advance(span: Span, event: Event) -> None:
         case ev.TextDelta(delta=delta):
             span.preview = (span.preview + delta)[-_PREVIEW:]
         case ev.Progress(fraction=fraction, message=message):
-            span.preview = f"{fraction:.0%} {message[:_PREVIEW]}"
+            span.preview = f"{fraction:.0%} {_brief(message)}"
         case ev.AgentRetried(error=error) | ev.StepRetried(error=error) | ev.ToolRetried(error=error):
             span.status, span.preview = "retrying", _brief(error.get("message"))
         case ev.AgentFailed(error=error) | ev.StepFailed(error=error) | ev.ChildFailed(error=error):
@@ -202,7 +205,8 @@ def _end(span: Span, event: Event, status: SpanStatus, output: Any = "") -> None
 
 
 def _brief(value: Any) -> str:
-    return (value if isinstance(value, str) else msgspec.json.encode(value).decode())[:_PREVIEW]
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return text if len(text) <= _PREVIEW else f"{text[:_PREVIEW]}…"
 
 
 class Outlines:

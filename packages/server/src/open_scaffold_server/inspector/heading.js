@@ -56,7 +56,9 @@ export function Heading({ info, served }) {
     {
       name: "Abort",
       offered: !["completed", "aborted"].includes(status),
-      warning: "The work in flight is cancelled, and the session cannot be resumed. It can still be forked.",
+      warning:
+        (info.parent ? "This is a child, so its parent is aborted with it. " : "") +
+        "The work in flight is cancelled, and the session cannot be resumed. It can still be forked.",
       act: control("abort"),
     },
     {

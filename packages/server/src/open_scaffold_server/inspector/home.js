@@ -20,9 +20,9 @@ export const Home = ({ workflows }) => html`
   </div>
 `;
 
-/** With no declared type, a JSON object or list is sent as that, and anything else as text. */
+/** With no declared type, a JSON object or list is sent as that, and anything else, "[urgent] help" too, as text. */
 function untyped(text) {
-  if (!/^\s*[[{]/.test(text)) return text || null;
+  if (!/^\s*(\{|\[\s*["[{\]\d-])/.test(text)) return text || null;
   try {
     return parse(text);
   } catch (error) {
