@@ -4,8 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from open_scaffold_cli import kit
-from tests.apps.cli.driving import FLOWS, elsewhere
+from tests.apps.cli.driving import elsewhere
 from tests.support.needs import ROOT
 
 HEAVY = "{'open_scaffold', 'typer', 'rich', 'anyio', 'yaml', 'open_scaffold_board', 'open_scaffold_pilot'}"
@@ -45,10 +44,11 @@ def test_the_shell_completes_commands_and_options(scaffold, monkeypatch):
         assert scaffold().out.split() == words
 
 
-def test_an_app_built_as_the_kit_shows_is_listed_and_loaded_on_use(scaffold, tmp_path, monkeypatch):
-    example = re.search(r"    app = .*?status\)\n\n", kit.__doc__ or "", re.DOTALL)
-    header = '"""Keep notes.\n\nMore."""\nfrom open_scaffold_cli import kit\nif True:\n'
-    Path("notes_app.py").write_text(f"{header}{example[0]}")
+def test_a_typer_app_is_listed_and_loaded_on_use(scaffold, tmp_path, monkeypatch):
+    Path("notes_app.py").write_text(
+        '"""Keep notes.\n\nMore."""\nimport typer\napp = typer.Typer()\n'
+        "@app.command()\ndef add(text: str): print('Noted:', text)"
+    )
     Path("notes-1.dist-info").mkdir()
     Path("notes-1.dist-info/METADATA").write_text("Name: notes\nVersion: 1\n")
     Path("notes-1.dist-info/entry_points.txt").write_text(
@@ -56,7 +56,5 @@ def test_an_app_built_as_the_kit_shows_is_listed_and_loaded_on_use(scaffold, tmp
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert re.search("notes +Keep notes.\n", scaffold("--help").out) and "notes_app" not in sys.modules
-    scaffold("run", f"{FLOWS}:blog", "--session-id", "post")
-    assert scaffold("notes", "show", "po")[:2] == (3, "blog is waiting\n")
-    scaffold("notes", "show", "absent").refused("absent")
+    assert scaffold("notes", "add", "milk")[:2] == (0, "Noted: milk\n")
     scaffold("lost").refused("lost_app")

@@ -22,7 +22,7 @@ def received(scaffold, name, *options):
     return ran.json["state"]["in"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_files_read_alike_however_they_are_saved(scaffold, encoding):
     for name, text in {
         "order.JSON": json.dumps(ORDER, indent=2, ensure_ascii=False),
@@ -67,9 +67,10 @@ def test_yaml_keeps_what_only_looks_like_a_number_or_boolean():
             b"a0: &a0 x\n" + b"".join(b"a%d: &a%d [*a%d, *a%d]\n" % (n + 1, n + 1, n, n) for n in range(40)),
             "aliases",
         ),
-        ("a.yaml", b"\x89PNG\r\n\x1a\n\0\0\0\r", "not a text file"),
+        ("a.yaml", b"GIF89a\1\0\1\0", "not a text file"),
+        ("a.yaml", "item: thé glacé".encode("cp1252"), "Save it as UTF-8"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_names_its_fault(tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)

@@ -1,4 +1,4 @@
-"""The `scaffold` command. Apps that add commands to it use `open_scaffold_cli.kit`."""
+"""The `scaffold` command."""
 
 import sys
 from collections.abc import Sequence

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import yaml
 
 from open_scaffold import InvalidInput
+from open_scaffold_workspace import decode_text
 
 MAX_BYTES = 64 * 2**20
 MAX_YAML_VALUES = 1_000_000
@@ -19,7 +20,7 @@ DATA_SUFFIXES = (".json", ".yaml", ".yml")
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    """A file, or stdin for "-", in UTF-8, -16 or -32 or else Windows-1252, with no BOM and with "\\n" line ends."""
+    """A file, or stdin for "-"."""
     try:
         if os.fspath(path) == "-":
             data = sys.stdin.buffer.read(MAX_BYTES + 1)
@@ -30,13 +31,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InvalidInput(f"{path} is larger than {MAX_BYTES >> 20} MiB. Pass its path, and read it in a step.")
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise InvalidInput(f"{path} is not a text file. Save it as UTF-8 text, JSON or YAML.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decode_text(data, path)
 
 
 def parse_data(text: str, path: str | os.PathLike[str]) -> Any:

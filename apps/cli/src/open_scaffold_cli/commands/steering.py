@@ -70,7 +70,7 @@ async def signal(
 
 @command
 async def pause(id: SessionId, database: Database = None, as_json: Json = False) -> None:
-    """Workers leave a paused session alone until someone resumes it.
+    """Workers leave a paused session alone until someone resumes it. For a child, its parent is paused with it.
 
     Example:
       scaffold pause 3f2a
@@ -88,7 +88,8 @@ async def abort(
     database: Database = None,
     as_json: Json = False,
 ) -> None:
-    """Its work in flight is cancelled. It cannot be resumed, but it can be forked.
+    """Its work in flight is cancelled. It cannot be resumed, but it can be forked. For a child, its parent is
+    aborted with it.
 
     Example:
       scaffold abort 3f2a --reason 'wrong customer'

@@ -26,11 +26,11 @@ _SHOW_CURSOR = b"\x1b[?25h\n"
 
 @asynccontextmanager
 async def interruptible(
-    gently: Callable[[], Awaitable[object]], status: int = WAITING, last_words: Callable[[], str] = str
+    gently: Callable[[], Awaitable[object]], last_words: Callable[[], str] = str
 ) -> AsyncIterator[anyio.CancelScope]:
     """The first signal starts `gently`. The second cancels the block, and the scope's `cancelled_caught` says so.
 
-    If the process lingers after that, it prints `last_words()` and exits with `status`, as safely as in any crash.
+    If the process lingers after that, it prints `last_words()` and exits with status 3, as safely as in any crash.
     """
     loop, asked, scope = asyncio.get_running_loop(), anyio.Event(), anyio.CancelScope()
     counter = itertools.count(1)
@@ -51,7 +51,7 @@ async def interruptible(
                 os.write(2, (_SHOW_CURSOR if os.isatty(2) else b"") + last_words().encode())
         else:
             time.sleep(_TIME_TO_EXIT)
-        os._exit(status)
+        os._exit(WAITING)
 
     async def stop_gently() -> None:
         await asked.wait()
