@@ -1,6 +1,9 @@
 import json
+import os
 import shlex
+import subprocess
 import sys
+from contextlib import suppress
 
 import anyio
 import msgspec
@@ -10,6 +13,7 @@ import pytest
 from open_scaffold.domain.errors import ConfigError
 from open_scaffold.domain.messages import Message, ToolActivity
 from open_scaffold.providers import ClaudeCodeProvider
+from open_scaffold.providers.orphans import never_orphaned
 from open_scaffold.services.results import unwrap
 from tests.support.model_calls import WEATHER, Heard, request
 from tests.support.model_host import recorded
@@ -104,6 +108,24 @@ async def test_a_failed_api_call_is_not_a_success(program, session, status, code
     assert (await program.run([result])).failure().code == code
 
 
+async def test_a_reply_that_was_cut_off_is_no_network_fault(program, session):
+    said = "API Error: Claude's response exceeded the 32000 output token maximum."
+    messages = [session[-2] | {"error": "max_output_tokens"}, session[-1] | {"is_error": True, "result": said}]
+    error = (await program.run(messages)).failure()
+    assert (error.code, error.retryable) == ("TRUNCATED", False)
+
+
+def session_state(state):
+    return {"type": "system", "subtype": "session_state_changed", "state": state, "uuid": state, "session_id": "s"}
+
+
+async def test_the_reply_comes_after_a_background_agent_has_finished(program, session):
+    early = [session_state("running"), session[-1] | {"result": "Launched.", "num_turns": 2}]
+    reply = unwrap(await program.run([*early, session[-1], session_state("idle")]))
+    assert (reply.output, reply.turns) == ("The answer is **42**.", 5)
+    assert (await program.run(early, crash="Out of memory")).failure().code == "PROVIDER_FAILED"
+
+
 async def test_a_crash_is_reported(program, session):
     error = (await program.run(session[:1], crash="Out of memory")).failure()
     assert error.code == "PROVIDER_FAILED"
@@ -118,12 +140,52 @@ async def test_cancelling_interrupts_and_ends_the_process(program, session):
     assert not psutil.pid_exists(program.notes[0]["pid"])
 
 
+CALLER = """
+import anyio, sys
+from open_scaffold.providers import ClaudeCodeProvider
+from tests.support.model_calls import request
+anyio.run(ClaudeCodeProvider(cli_path=sys.argv[1]).complete, request(), lambda _: print("At work", flush=True))
+"""
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_program_ends_when_its_caller_is_killed(program, session, tmp_path, anyio_backend):
+    (tmp_path / "script").write_text(json.dumps(session[-2]))
+    env = os.environ | {"SCRIPT": str(tmp_path / "script"), "NOTES": str(tmp_path / "notes"), "BUSY": "600"}
+    command = [sys.executable, "-c", CALLER, program.path]
+    with subprocess.Popen(command, env=env, cwd=ROOT, stdout=subprocess.PIPE) as caller:
+        assert caller.stdout.readline() == b"At work\n"
+        orphan = psutil.Process(program.notes[0]["pid"])
+        caller.kill()
+    try:
+        with anyio.fail_after(60), suppress(psutil.NoSuchProcess):
+            while orphan.status() != psutil.STATUS_ZOMBIE:
+                await anyio.sleep(0.02)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            orphan.kill()
+
+
+async def test_only_a_descendant_is_watched_and_only_within_the_block():
+    def new_processes():
+        return {*psutil.Process().children()} - before
+
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        before = {*psutil.Process().children()}
+        for pid, watchers in [(None, 0), (os.getpid(), 0), (child.pid, 1)]:
+            async with never_orphaned(pid):
+                assert len(new_processes()) == watchers
+        assert not new_processes()
+    assert child.returncode == 0
+
+
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
         ({"tools": [WEATHER]}, "runs only its own"),
         ({"options": {"max_turn": 1}}, "Did you mean 'max_turns'?"),
         ({"options": {"cwd": "no/such/folder"}}, "is not a folder"),
+        ({"system": "x" * 3_000_000}, "Move long text"),
         ({"options": {"cli_path": "no/such/program"}}, "cli_path"),
     ],
 )

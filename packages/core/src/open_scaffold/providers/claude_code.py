@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import errno
 import importlib
 import importlib.util
 import json
@@ -23,6 +24,7 @@ from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, Tool
 from open_scaffold.domain.usage import Usage
 from open_scaffold.providers.anthropic import content_blocks, usage_of
 from open_scaffold.providers.faults import host_error, refused, truncated, with_usage, without_secret
+from open_scaffold.providers.orphans import never_orphaned
 from open_scaffold.providers.schemas import OutputFormat
 from open_scaffold.services.provider import Stream
 
@@ -70,6 +72,8 @@ class _Run:
         self._streamed_messages: set[str] = set()
         self._api_error: str | None = None
         self._result: ResultMessage | None = None
+        """The latest. A background sub-agent's end brings another, whose usage includes that of those before."""
+        self._turns = 0
 
     async def finish(self, options: dict[str, Any]) -> Reply:
         import claude_agent_sdk as sdk
@@ -81,8 +85,13 @@ class _Run:
         except sdk.CLINotFoundError as error:
             raise ConfigError(f"{error}. Correct the option cli_path, or leave it out.") from error
         except Exception as error:
+            if getattr(error.__cause__, "errno", None) == errno.E2BIG:
+                raise ConfigError(
+                    "The system prompt or the output type is too long for Claude Code's command line. "
+                    "Move long text into the agent's prompt."
+                ) from error
             # The program exits with an error after a result that reports one, and the result says more.
-            if self._result is None:
+            if self._result is None or not self._result.is_error:
                 raise self._crashed(describe(error)) from error
         if self._result is None:
             raise self._crashed("it gave no result")
@@ -90,16 +99,17 @@ class _Run:
 
     async def _converse(self, client: ClaudeSDKClient) -> None:
         await client.connect()
+        finished = False
         try:
-            await client.query(self._prompt())
-            async for message in client.receive_messages():
-                self._take(message)
-                if self._result is not None:
-                    # This ends the loop. Leaving it with `break` would strand the SDK's generators.
-                    await client.disconnect()
+            # When its input closes, the program goes on with its task, tools and all, beside the resumed session.
+            async with never_orphaned((await client.get_server_info() or {}).get("pid")):
+                await client.query(self._prompt())
+                async for message in client.receive_response():
+                    self._take(message)
+                finished = True
         finally:
             with anyio.CancelScope(shield=True):
-                if self._result is None:
+                if not finished:
                     # Closing alone would let it go on using tools for some seconds.
                     with anyio.move_on_after(_INTERRUPT_SECONDS), suppress(Exception):
                         await client.interrupt()
@@ -124,6 +134,7 @@ class _Run:
             "system_prompt": {"type": "preset", "preset": "claude_code"}
             | ({"append": request.system} if request.system else {}),
             "include_partial_messages": True,
+            "wait_for_background_agents": True,
             "max_buffer_size": _LONGEST_LINE,
             "stderr": self._stderr.append,
             # Prompts and folders often hold other people's text: no `@file` or `/command` in them, and no hooks.
@@ -150,7 +161,8 @@ class _Run:
 
         match message:
             case sdk.ResultMessage():
-                self._result = self._result or message
+                self._result = message
+                self._turns += message.num_turns
             case sdk.StreamEvent(parent_tool_use_id=None, event={"type": "message_start", "message": {"id": id}}):
                 self._streamed_messages.add(id)
             case sdk.StreamEvent(parent_tool_use_id=None, event={"delta": {"type": "text_delta", "text": text}}):
@@ -186,14 +198,14 @@ class _Run:
     def _reply(self, result: ResultMessage) -> Reply:
         usage = _usage(result)
         if error := self._failure(result):
-            error.details["turns"] = result.num_turns
+            error.details["turns"] = self._turns
             raise with_usage(error, usage)
         text = result.result or ""
         if self._format:
             text = self._format.restore(
                 text if result.structured_output is None else json.dumps(result.structured_output)
             )
-        return Reply(text, usage=usage, turns=result.num_turns)
+        return Reply(text, usage=usage, turns=self._turns)
 
     def _failure(self, result: ResultMessage) -> ProviderError | None:
         model = self._request.model
@@ -206,6 +218,8 @@ class _Run:
             return refused(model, result.result)
         if result.subtype != "success":
             return ProviderError("PROVIDER_FAILED", f"Claude Code stopped: {said}")
+        if result.is_error and self._api_error == "max_output_tokens":
+            return ProviderError("TRUNCATED", f"The reply of {model!r} was cut off. {said}")
         if result.is_error:
             # This is how a failed call to the API arrives.
             return host_error(model, result.api_error_status, {"type": self._api_error, "message": said})
