@@ -25,8 +25,10 @@ def find() -> str:
 
 
 @server.tool()
-def draw() -> Image:
-    return Image(data=b"\x89PNG", format="png")
+async def draw(context: Context, size: int = 1) -> Image:
+    if size > 1:
+        await context.report_progress(0, 1)  # so that the reply is a stream of events
+    return Image(data=b"\x89PNG" * size, format="png")
 
 
 @server.tool()

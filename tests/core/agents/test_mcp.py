@@ -1,9 +1,12 @@
 """Each start of the server costs a second or two, so each test does much with one, and few run on both loops."""
 
+import json
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -22,6 +25,7 @@ from open_scaffold import (
     run,
     tool,
 )
+from tests.core.agents.old_mcp_server import answer
 from tests.core.agents.parts import Script, SkippingClock, call, until, using
 from tests.support.flows import payloads, scripted
 from tests.support.model_host import model_host
@@ -45,6 +49,32 @@ def over_http(port=0):
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def forgetful_host():
+    """A server of the handshake era whose first session is gone by its first call. Its error code is its own."""
+    sessions = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            sessions.extend([asked] if asked["method"] == "initialize" else [])
+            gone = asked["method"] == "tools/call" and len(sessions) == 1
+            result = None if gone else answer(asked["method"], asked.get("params") or {})
+            outcome = {"result": result} if result else {"error": {"code": -32001, "message": "Not found"}}
+            self.send_response(404 if gone else 200 if "id" in asked else 202)
+            self.send_header("content-type", "application/json")
+            self.send_header("mcp-session-id", str(len(sessions)))
+            self.end_headers()
+            self.wfile.write(json.dumps({"jsonrpc": "2.0", "id": asked.get("id"), **outcome}).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as host:
+        threading.Thread(target=host.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{host.server_port}/mcp"
+        finally:
+            host.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +123,20 @@ async def test_a_choice_of_tools_with_a_prefix_and_an_approval_answered_from_a_n
     assert [each.name for each in model.requests[0].tools] == ["shop_add"]
     assert model.told[0].startswith("41\n")
     assert model.told[1].startswith("There is no tool 'shop_pid'")
+
+
+@on_asyncio
+async def test_an_image_of_megabytes_comes_over_http(url, anyio_backend):
+    async with scripted(model := Script()) as runtime:
+        (picture,) = await told(runtime, model, mcp(url), call("draw", size=500_000))
+    assert picture == [Image.from_bytes(b"\x89PNG" * 500_000)]
+
+
+@on_asyncio
+async def test_a_session_that_the_server_has_forgotten_is_opened_again(anyio_backend):
+    with forgetful_host() as url:
+        async with scripted(model := Script(), clock=SkippingClock()) as runtime:
+            assert await told(runtime, model, mcp(url, retry=Retry()), call("structured")) == ['{"n":1}']
 
 
 async def test_a_timeout_leaves_the_connection_usable(url):

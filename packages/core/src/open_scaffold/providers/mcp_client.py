@@ -18,7 +18,7 @@ import msgspec
 from mcp import Client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from open_scaffold.domain.answers import schema_fault
 from open_scaffold.domain.definitions.tools import Tool
@@ -32,6 +32,8 @@ from open_scaffold.providers.mcp_servers import McpServer
 logger = logging.getLogger("open_scaffold.mcp")
 
 _MAX_PAGES = 100
+_LARGEST_EVENT = 64 * 1024 * 1024
+"""The client's default, 1 MiB, is less than one screenshot may take."""
 _CANNOT_SPAWN = (FileNotFoundError, PermissionError, NotADirectoryError)
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -91,7 +93,8 @@ class _Connection:
                 # No read timeout: how long a call may take is the tool's own `timeout`.
                 http = httpx2.AsyncClient(headers=dict(server.headers), timeout=httpx2.Timeout(30, read=None))
                 http.event_hooks = {"response": [self._note_status]}
-                opening = streamable_http_client(server.target, http_client=await stack.enter_async_context(http))
+                await stack.enter_async_context(http)
+                opening = streamable_http_client(server.target, http_client=http, max_sse_event_size=_LARGEST_EVENT)
             else:
                 command, *arguments = server.target
                 program = StdioServerParameters(command=command, args=arguments, env=dict(server.env), cwd=server.cwd)
@@ -136,8 +139,7 @@ class _Connection:
             return await client.call_tool(name, arguments, progress_callback=on_progress)
         except MCPError as error:
             # A restarted HTTP server does not know the session of its predecessor.
-            forgotten = self.status == 404 and error.code == types.INVALID_REQUEST
-            if not isinstance(error, ConnectionClosedError) and not forgotten:
+            if not isinstance(error, ConnectionClosedError | SessionNotFoundError):
                 raise ToolError(f"{self.server.label} refused the call: {error}") from error
             self.scope.cancel()
             await self.dropped.wait()  # so that the next use connects afresh
