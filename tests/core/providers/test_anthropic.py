@@ -38,7 +38,8 @@ def reply_of(*blocks, stop="end_turn", usage=None):
 
 
 async def test_text(ask, host):
-    reply = unwrap(await ask("text", system="Be brief.", options={"temperature": 0, "extra_headers": {"x-team": "a"}}))
+    options = {"temperature": 0, "extra_headers": {"anthropic-version": "2023-06-01"}}
+    reply = unwrap(await ask("text", system="Be brief.", options=options))
     assert (reply.output, ask.heard.joined(), reply.usage) == ("Hello", "Hello", Usage(10, 4))
     assert host.sent == {
         "model": "claude-haiku-4-5",
@@ -49,7 +50,7 @@ async def test_text(ask, host):
         "stream": True,
     }
     (sent,) = host.requests
-    assert (sent.path, sent.headers["x-team"]) == ("/v1/messages", "a")
+    assert (sent.path, sent.headers.get_all("anthropic-version")) == ("/v1/messages", ["2023-06-01"])
     assert "test-key-123" in (sent.headers["x-api-key"] or sent.headers["authorization"])
 
 
@@ -114,6 +115,22 @@ async def test_images_and_the_results_of_one_turn(ask, host):
         {"type": "tool_result", "tool_use_id": "a", "content": [image]},
         {"type": "tool_result", "tool_use_id": "b", "content": "Not JSON", "is_error": True},
     ]
+
+
+async def test_an_empty_reply_is_left_out_of_the_history_and_an_empty_error_gets_words(ask, host):
+    empty = unwrap(await ask(reply_of()))
+    history = [Message("user", "Hi"), Message("assistant", empty.output), Message("user", "Well?")]
+    history += [Message("assistant", "", [ToolCall("look", {}, "a")]), Message("tool", "", [], "a", is_error=True)]
+    await ask("text", history)
+    assert [message["role"] for message in host.sent["messages"]] == ["user", "assistant", "user"]
+    assert host.sent["messages"][2]["content"][0]["content"] == "The tool failed."
+
+
+@pytest.mark.parametrize(("unions", "enforced"), [(16, True), (17, False)])
+async def test_a_schema_with_too_many_unions_is_only_told(ask, host, unions, enforced):
+    record = msgspec.defstruct("Form", [(f"field{number}", str | None) for number in range(unions)])
+    await ask("text", output_schema=msgspec.json.schema(record))
+    assert ("output_config" in host.sent, "field0" in host.sent["system"]) == (enforced, True)
 
 
 async def test_typed_output(ask, host):

@@ -27,7 +27,7 @@ async def provider(kind, host):
 @pytest.fixture
 def halves(kind):
     """A recorded reply, split after its first text."""
-    whole = recorded(f"{kind.name}/text.sse")
+    whole = recorded(f"{kind._name}/text.sse")
     first_text = whole.index(b'"Hello"' if kind is AnthropicProvider else b'"The"')
     cut = whole.index(b"\n\n", first_text) + 2
     return whole[:cut], whole[cut:]
@@ -41,6 +41,7 @@ async def test_each_status_has_its_code_and_is_tried_once(provider, host):
     cases = [
         (400, {"message": "prompt is too long: 300000 tokens > 200000 maximum"}, "CONTEXT_EXCEEDED"),
         (400, {"message": "Too much", "code": "context_length_exceeded"}, "CONTEXT_EXCEEDED"),
+        (400, {"message": "tokens in request more than max tokens allowed"}, "CONTEXT_EXCEEDED"),
         (400, {"message": "Filtered", "code": "content_filter"}, "REFUSED"),
         (400, {"message": "Unknown parameter"}, "INVALID_REQUEST"),
         (401, {"message": "Bad key"}, "AUTH_FAILED"),
@@ -49,6 +50,9 @@ async def test_each_status_has_its_code_and_is_tried_once(provider, host):
         (413, {"message": "Too large"}, "CONTEXT_EXCEEDED"),
         (429, {"message": "Slow down"}, "RATE_LIMITED"),
         (429, {"message": "Pay up", "code": "insufficient_quota"}, "AUTH_FAILED"),
+        (429, {"message": "Pay up", "code": "credit_balance_exhausted"}, "AUTH_FAILED"),
+        (429, {"message": "Capped", "code": "project_spend_limit_exceeded"}, "AUTH_FAILED"),
+        (429, {"message": "Capped", "details": {"error_code": "enforced_spend_limit_reached"}}, "AUTH_FAILED"),
         (500, {"message": "Oops"}, "NETWORK"),
         (529, {"message": "Overloaded"}, "NETWORK"),
     ]
@@ -58,6 +62,14 @@ async def test_each_status_has_its_code_and_is_tried_once(provider, host):
         assert (error.code, error.retryable) == (code, code in ("RATE_LIMITED", "NETWORK")), body
         assert body["message"] in error.message
     assert len(host.requests) == len(cases)
+
+
+async def test_the_host_may_say_whether_to_try_again(provider, host):
+    for status, word in [(500, "false"), (400, "true")]:
+        host.answer([{"error": {"message": "In a list"}}], status, {"x-should-retry": word})
+        error = await failure(provider)
+        assert (error.retryable, f"{status}: In a list." in error.message) == (word == "true", True)
+    assert len(host.requests) == 2
 
 
 async def test_retry_after(provider, host):

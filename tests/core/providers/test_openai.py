@@ -133,6 +133,35 @@ async def test_a_reply_that_is_not_whole_fails_with_its_usage(ask, name, code, w
     assert words in error.message
 
 
+@pytest.mark.parametrize(
+    ("reason", "code"),
+    [("model_context_window_exceeded", "CONTEXT_EXCEEDED"), ("insufficient_system_resource", "NETWORK")],
+)
+async def test_another_hosts_word_for_a_broken_off_reply(ask, reason, code):
+    body = events({"choices": [{"delta": {"content": "Half of"}, "finish_reason": reason}]}, "[DONE]")
+    assert (await ask(body)).failure().code == code
+
+
+async def test_a_calls_signature_goes_back_with_it(ask, host):
+    signed = {"google": {"thought_signature": "opaque"}}
+    calls = [
+        {"id": "a", "function": {"name": "look"}, "extra_content": signed},
+        {"id": "b", "function": {"name": "go"}},
+    ]
+    reply = unwrap(await ask(deltas({"tool_calls": calls})))
+    for _ in range(2):
+        await ask("text", [Message("assistant", "", reply.tool_calls, provider_data=reply.provider_data)])
+        (sent,) = host.sent["messages"]
+        assert [each.get("extra_content") for each in [sent, *sent["tool_calls"]]] == [None, signed, None]
+
+
+@pytest.mark.parametrize("host_name", ["api.openai.com", "eu.api.openai.com"])
+def test_openais_own_hosts_get_the_newer_name_of_the_token_limit(host_name):
+    """Only the body is made. Nothing is sent."""
+    body = OpenAIProvider(base_url=f"https://{host_name}/v1")._turn(request(), Heard()).body({"max_tokens": 9})
+    assert (body.get("max_tokens"), body.get("max_completion_tokens")) == (None, 9)
+
+
 async def test_an_error_after_the_finish_reason_still_counts(ask):
     body = events({"choices": [{"finish_reason": "stop"}]}, {"error": {"code": 502, "message": "Upstream"}}, "[DONE]")
     assert (await ask(body)).failure().code == "NETWORK"

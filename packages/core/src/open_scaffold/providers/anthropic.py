@@ -10,7 +10,7 @@ from typing import Any
 from open_scaffold.domain.errors import ProviderError
 from open_scaffold.domain.messages import Image, Message, ModelRequest, Reply, StreamChunk, Text, ToolCall
 from open_scaffold.domain.usage import Usage
-from open_scaffold.providers.faults import host_error, refused, truncated
+from open_scaffold.providers.faults import context_filled, host_error, refused, truncated
 from open_scaffold.providers.hosted import NO_KEY, HostedProvider, Turn, tool_arguments
 from open_scaffold.providers.schemas import OutputFormat, with_root_inlined
 from open_scaffold.services.provider import Stream
@@ -18,6 +18,8 @@ from open_scaffold.services.provider import Stream
 Block = dict[str, Any]
 
 DEFAULT_MAX_TOKENS = 16_384
+_MOST_UNIONS = 16
+"""In a schema that the API is to enforce. It refuses a request with more."""
 _DELTA_FIELDS = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -29,11 +31,11 @@ _DELTA_FIELDS = {
 class AnthropicProvider(HostedProvider):
     """`AnthropicProvider(api_key=, base_url=)`; other keywords go to `anthropic.AsyncAnthropic`."""
 
-    name = "anthropic"
-    sdk = "anthropic"
-    key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-    url_variable = "ANTHROPIC_BASE_URL"
-    default_url = "https://api.anthropic.com"
+    _name = "anthropic"
+    _sdk = "anthropic"
+    _key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    _url_variable = "ANTHROPIC_BASE_URL"
+    _default_url = "https://api.anthropic.com"
 
     def _new_client(self) -> Any:
         import anthropic
@@ -45,7 +47,7 @@ class AnthropicProvider(HostedProvider):
         return client
 
     def _turn(self, request: ModelRequest, stream: Stream) -> Turn:
-        return _MessagesTurn(request, stream, own_host=self.base_url == self.default_url)
+        return _MessagesTurn(request, stream, own_host=self.base_url == self._default_url)
 
     def _send(self, client: Any, body: dict[str, Any], **sdk_options: Any) -> AbstractAsyncContextManager[Any]:
         named = {name: body.pop(name) for name in ("model", "messages", "max_tokens", "stream")}
@@ -73,7 +75,7 @@ class _MessagesTurn(Turn):
         budget = (options.get("thinking") or {}).get("budget_tokens", 0)
         body = {"model": request.model_name, "max_tokens": DEFAULT_MAX_TOKENS + budget, **options}
         if output := self._format:
-            enforced = output.strict and not output.recursive
+            enforced = output.strict and not output.recursive and output.unions <= _MOST_UNIONS
             if enforced:
                 schema = {"type": "json_schema", "schema": transform_schema(output.schema)}
                 body["output_config"] = {**options.get("output_config", {}), "format": schema}
@@ -152,9 +154,7 @@ class _MessagesTurn(Turn):
             case "refusal":
                 raise refused(model, (self._stop.get("stop_details") or {}).get("explanation"))
             case "model_context_window_exceeded":
-                raise ProviderError(
-                    "CONTEXT_EXCEEDED", f"The reply of {model!r} filled its context. Shorten the prompt."
-                )
+                raise context_filled(model)
             case "schema_enforcement_failed":
                 raise ProviderError("INVALID_OUTPUT", f"{model!r} could not keep to the output type. Simplify it.")
             case "pause_turn":
@@ -193,9 +193,7 @@ def _messages(messages: list[Message]) -> list[dict[str, Any]]:
         if message.role == "assistant":
             blocks = _assistant_blocks(message)
         elif message.role == "tool":
-            result: Block = {"type": "tool_result", "tool_use_id": message.tool_call_id}
-            result["content"] = message.content if isinstance(message.content, str) else content_blocks(message.content)
-            blocks = [result | {"is_error": True} if message.is_error else result]
+            blocks = [_tool_result(message)]
         else:
             blocks = content_blocks(message.content)
         if sent and sent[-1]["role"] == role:
@@ -207,6 +205,15 @@ def _messages(messages: list[Message]) -> list[dict[str, Any]]:
         if [block["type"] for block in each["content"]] == ["text"]:
             each["content"] = each["content"][0]["text"]
     return sent
+
+
+def _tool_result(message: Message) -> Block:
+    result: Block = {"type": "tool_result", "tool_use_id": message.tool_call_id}
+    if not message.is_error:
+        content = message.content if isinstance(message.content, str) else content_blocks(message.content)
+        return result | {"content": content}
+    # The API takes only text as an error, and refuses none. It would refuse every later turn too.
+    return result | {"content": message.text.strip() or "The tool failed.", "is_error": True}
 
 
 def _outline(block: Block) -> Block:

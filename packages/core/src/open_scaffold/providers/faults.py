@@ -31,10 +31,12 @@ _STATUS_OF = {
     "rate_limit_exceeded": 429,
 }
 _TOO_LONG = re.compile(
-    r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long|prompt exceeds max length", re.I
+    r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long"
+    r"|prompt exceeds max length|more than max tokens allowed",
+    re.I,
 )
 _FILTERED = re.compile(r"content_filter|content_policy")
-_NO_CREDIT = re.compile(r"insufficient[ _](quota|balance)|credit balance", re.I)
+_NO_CREDIT = re.compile(r"insufficient[ _](quota|balance)|credit[ _]balance|spend_limit_(reached|exceeded)", re.I)
 _FIXES = {
     "CONTEXT_EXCEEDED": "Shorten the prompt, or use a model with a larger context.",
     "INVALID_REQUEST": "Check the model's name and the agent's options.",
@@ -42,12 +44,15 @@ _FIXES = {
 _LONGEST_MESSAGE = 1000
 
 
-def host_error(model: str, status: int | None, body: Any, *, retry_after: float | None = None) -> ProviderError:
+def host_error(model: str, status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> ProviderError:
     """`status` is None for an error inside a stream, which says in its body what kind it is."""
+    if isinstance(body, list) and body:  # as Gemini sends it
+        body = body[0]
     error = body.get("error", body) if isinstance(body, dict) else body
     fields = error if isinstance(error, dict) else {"message": error}
     said = str(fields.get("message") or error or "no reason given")
-    labels = [fields.get("code"), fields.get("type")]
+    details = fields.get("details")
+    labels = [fields.get("code"), fields.get("type"), details.get("error_code") if isinstance(details, dict) else None]
     if status is None:
         numbers = [label if isinstance(label, int) else _STATUS_OF.get(str(label), 0) for label in labels]
         status = next((number for number in numbers if 400 <= number < 600), None)
@@ -56,7 +61,9 @@ def host_error(model: str, status: int | None, body: Any, *, retry_after: float 
     return ProviderError(
         code,
         f"{answered}: {said[:_LONGEST_MESSAGE].rstrip('. ')}. {_FIXES.get(code, '')}".rstrip(),
-        retry_after=retry_after,
+        retry_after=_retry_after(headers or {}),
+        # The host's own word on it, which both SDKs obey.
+        retryable={"true": True, "false": False}.get((headers or {}).get("x-should-retry", "")),
         details={"status": status} if status else None,
     )
 
@@ -75,7 +82,7 @@ def _code(status: int, words: str) -> str:
     return "NETWORK" if status >= 500 or status in (408, 409) else "INVALID_REQUEST"
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(ValueError):
             if math.isfinite(seconds := float(headers.get(name, "")) * unit):
@@ -89,6 +96,10 @@ def truncated(model: str) -> ProviderError:
     return ProviderError(
         "TRUNCATED", f"The reply of {model!r} was cut off at the token limit. Raise it: options={{'max_tokens': ...}}."
     )
+
+
+def context_filled(model: str) -> ProviderError:
+    return ProviderError("CONTEXT_EXCEEDED", f"The reply of {model!r} filled its context. Shorten the prompt.")
 
 
 def refused(model: str, reason: str | None) -> ProviderError:

@@ -20,7 +20,7 @@ from returns.result import Failure, Result, Success
 from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError, caused, describe, missing_extra
 from open_scaffold.domain.messages import ModelRequest, Reply
 from open_scaffold.domain.usage import Usage
-from open_scaffold.providers.faults import host_error, retry_after, with_usage, without_secret
+from open_scaffold.providers.faults import host_error, with_usage, without_secret
 from open_scaffold.services.provider import Stream
 
 NO_KEY = "no-key-needed"
@@ -55,18 +55,18 @@ class _Connection:
 class HostedProvider(ABC):
     """What is not given here comes from the environment. `client_options` go to the SDK's client."""
 
-    name: ClassVar[str]
-    sdk: ClassVar[str]
-    key_variables: ClassVar[tuple[str, ...]]
-    url_variable: ClassVar[str]
-    default_url: ClassVar[str]
-    needs_key: ClassVar[bool] = True
+    _name: ClassVar[str]
+    _sdk: ClassVar[str]
+    _key_variables: ClassVar[tuple[str, ...]]
+    _url_variable: ClassVar[str]
+    _default_url: ClassVar[str]
+    _needs_key: ClassVar[bool] = True
     reports_cost: ClassVar[bool] = False
 
     def __init__(self, *, api_key: str | None = None, base_url: str | None = None, **client_options: Any) -> None:
-        self._key_variable = None if api_key else next(filter(os.environ.get, self.key_variables), None)
+        self._key_variable = None if api_key else next(filter(os.environ.get, self._key_variables), None)
         self._key = (api_key or os.environ.get(self._key_variable or "", "")).strip()
-        self._key_optional = base_url is not None or not self.needs_key
+        self._key_optional = base_url is not None or not self._needs_key
         self.base_url = (base_url or self._url_from_environment()).rstrip("/")
         self._client_options = {"max_retries": 0, "base_url": self.base_url} | client_options
         # A client's connections belong to one event loop, and a provider may outlive it.
@@ -76,14 +76,14 @@ class HostedProvider(ABC):
         """What keeps this provider from working."""
         found: list[ScaffoldError] = []
         if not (self._key or self._key_optional):
-            message = f"'{self.name}:' models need a key. Set {self.key_variables[0]}."
+            message = f"'{self._name}:' models need a key. Set {self._key_variables[0]}."
             found.append(ConfigError(message, code="MISSING_KEY"))
         if not (self._key.isascii() and self._key.isprintable()):
             found.append(ConfigError(f"{self._key_source} holds characters that no key has. Copy it again."))
         if not self.base_url.startswith(("http://", "https://")):
-            found.append(ConfigError(f"{self.url_variable} (or base_url) must start with http:// or https://."))
-        if importlib.util.find_spec(self.sdk) is None:
-            found.append(missing_extra(f"The '{self.name}:' provider", self.sdk))
+            found.append(ConfigError(f"{self._url_variable} (or base_url) must start with http:// or https://."))
+        if importlib.util.find_spec(self._sdk) is None:
+            found.append(missing_extra(f"The '{self._name}:' provider", self._sdk))
         return found
 
     async def complete(self, request: ModelRequest, stream: Stream) -> Result[Reply, ScaffoldError]:
@@ -117,11 +117,11 @@ class HostedProvider(ABC):
     def _send(self, client: Any, body: dict[str, Any], **sdk_options: Any) -> AbstractAsyncContextManager[Any]: ...
 
     def _url_from_environment(self) -> str:
-        return os.environ.get(self.url_variable) or self.default_url
+        return os.environ.get(self._url_variable) or self._default_url
 
     @property
     def _key_source(self) -> str:
-        return self._key_variable or ("api_key" if self._key else self.key_variables[0])
+        return self._key_variable or ("api_key" if self._key else self._key_variables[0])
 
     async def _client(self) -> Any:
         if (connection := self._connection.get(None)) is None:
@@ -134,12 +134,12 @@ class HostedProvider(ABC):
                     # Importing an SDK takes a second or more.
                     connection.client = await anyio.to_thread.run_sync(self._new_client)
                 except Exception as error:
-                    raise ConfigError(f"The '{self.name}:' provider cannot be set up: {describe(error)}") from error
+                    raise ConfigError(f"The '{self._name}:' provider cannot be set up: {describe(error)}") from error
         return connection.client
 
     async def _exchange(self, request: ModelRequest, turn: Turn) -> None:
         client = await self._client()
-        sdk = importlib.import_module(self.sdk)
+        sdk = importlib.import_module(self._sdk)
         options = dict(request.options)
         sdk_options = {name: options.pop(name) for name in _SDK_OPTIONS if name in options}
         options |= options.pop("extra_body", {})
@@ -147,9 +147,7 @@ class HostedProvider(ABC):
             async with self._send(client, turn.body(options), **sdk_options) as response:
                 await self._read(request.model, response, turn)
         except sdk.APIStatusError as error:
-            failure = host_error(
-                request.model, error.status_code, error.body, retry_after=retry_after(error.response.headers)
-            )
+            failure = host_error(request.model, error.status_code, error.body, error.response.headers)
             if error.status_code in (401, 403):
                 failure.args = (f"{failure.message} Check {self._key_source}.",)
                 failure.message = failure.args[0]

@@ -13,7 +13,7 @@ import attrs
 from open_scaffold.domain.errors import ProviderError
 from open_scaffold.domain.messages import Image, Message, ModelRequest, Reply, StreamChunk, Text, ToolCall, ToolSpec
 from open_scaffold.domain.usage import Usage
-from open_scaffold.providers.faults import host_error, refused, truncated
+from open_scaffold.providers.faults import context_filled, host_error, refused, truncated
 from open_scaffold.providers.hosted import NO_KEY, HostedProvider, Turn, tool_arguments
 from open_scaffold.providers.schemas import OutputFormat, with_root_inlined
 from open_scaffold.services.provider import Stream
@@ -22,12 +22,12 @@ from open_scaffold.services.provider import Stream
 class OpenAIProvider(HostedProvider):
     """`OpenAIProvider(api_key=, base_url=)`; other keywords go to `openai.AsyncOpenAI`."""
 
-    name = "openai"
-    sdk = "openai"
-    key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
-    url_variable = "OPENAI_BASE_URL"
-    default_url = "https://api.openai.com/v1"
-    takes_schemas: ClassVar[bool] = True
+    _name = "openai"
+    _sdk = "openai"
+    _key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
+    _url_variable = "OPENAI_BASE_URL"
+    _default_url = "https://api.openai.com/v1"
+    _takes_schemas: ClassVar[bool] = True
     """False for a host that has JSON mode only."""
 
     def _new_client(self) -> Any:
@@ -35,7 +35,7 @@ class OpenAIProvider(HostedProvider):
 
         key = self._key or NO_KEY
         arguments: dict[str, Any] = {"api_key": key, **self._client_options}
-        if self.name != "openai":
+        if self._name != "openai":
             # The SDK adds these from OPENAI_* variables, which are not meant for another company's host.
             custom = [
                 line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
@@ -61,21 +61,21 @@ class OpenAIProvider(HostedProvider):
 class GLMProvider(OpenAIProvider):
     """Z.ai's GLM models."""
 
-    name = "glm"
-    key_variables = ("ZAI_API_KEY", "GLM_API_KEY")
-    url_variable = "GLM_BASE_URL"
-    default_url = "https://api.z.ai/api/paas/v4"
-    takes_schemas = False
+    _name = "glm"
+    _key_variables = ("ZAI_API_KEY", "GLM_API_KEY")
+    _url_variable = "GLM_BASE_URL"
+    _default_url = "https://api.z.ai/api/paas/v4"
+    _takes_schemas = False
 
 
 class OllamaProvider(OpenAIProvider):
     """An Ollama server, by default the one on this machine."""
 
-    name = "ollama"
-    key_variables = ("OLLAMA_API_KEY",)
-    url_variable = "OLLAMA_HOST"
-    default_url = "127.0.0.1"
-    needs_key = False
+    _name = "ollama"
+    _key_variables = ("OLLAMA_API_KEY",)
+    _url_variable = "OLLAMA_HOST"
+    _default_url = "127.0.0.1"
+    _needs_key = False
 
     def _url_from_environment(self) -> str:
         """As for Ollama's own tools, the variable may leave out the scheme and the port."""
@@ -92,6 +92,7 @@ class _PartialCall:
     id: str = ""
     name: str = ""
     arguments: list[str] = attrs.field(factory=list)
+    extra_content: Any = None
 
 
 class _ChatTurn(Turn):
@@ -100,7 +101,7 @@ class _ChatTurn(Turn):
         self._request = request
         self._stream = stream
         schema = request.output_schema
-        self._format = None if schema is None else OutputFormat.of(schema, strict=provider.takes_schemas)
+        self._format = None if schema is None else OutputFormat.of(schema, strict=provider._takes_schemas)
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._refusal: list[str] = []
@@ -111,19 +112,19 @@ class _ChatTurn(Turn):
     def body(self, options: dict[str, Any]) -> dict[str, Any]:
         request, system = self._request, self._request.system
         body = {"model": request.model_name, "stream_options": {"include_usage": True}, **options}
-        if "max_tokens" in body and urlsplit(self._provider.base_url).hostname == "api.openai.com":
+        if "max_tokens" in body and f".{urlsplit(self._provider.base_url).hostname}".endswith(".api.openai.com"):
             # OpenAI's reasoning models refuse the older name, and some other hosts know only that.
             body["max_completion_tokens"] = body.pop("max_tokens")
         if output := self._format:
             schema = {"name": "output", "schema": output.schema, "strict": output.strict}
             by_schema = {"type": "json_schema", "json_schema": schema}
-            body.setdefault("response_format", by_schema if self._provider.takes_schemas else {"type": "json_object"})
+            body.setdefault("response_format", by_schema if self._provider._takes_schemas else {"type": "json_object"})
             if not output.strict or body["response_format"] is not by_schema:
                 system = output.told(system)
         if request.tools:
             body["tools"] = [*map(_tool, request.tools), *options.get("tools", ())]
         messages = [{"role": "system", "content": system}] if system else []
-        body |= {"messages": messages + _messages(request.messages, self._provider.name), "stream": True}
+        body |= {"messages": messages + _messages(request.messages, self._provider._name), "stream": True}
         return {name: value for name, value in body.items() if value is not None}
 
     def take(self, data: str) -> None:
@@ -149,17 +150,21 @@ class _ChatTurn(Turn):
             raise refused(model, "".join(self._refusal) or "the host's content filter stopped the reply")
         if self._finish_reason == "length":
             raise truncated(model)
-        if self._finish_reason in ("error", "network_error"):
+        if self._finish_reason == "model_context_window_exceeded":
+            raise context_filled(model)
+        if self._finish_reason in ("error", "network_error", "insufficient_system_resource"):
             raise ProviderError("NETWORK", f"The host of {model!r} failed in the middle of the reply.")
         calls = [ToolCall(call.name, tool_arguments("".join(call.arguments)), call.id) for call in self._calls]
         text = "".join(self._text)
-        # Hosts that send `reasoning_content` want it back for as long as the tool calls go on.
-        reasoning = {self._provider.name: {"reasoning_content": "".join(self._reasoning)}}
+        # Hosts that send these want them back for as long as the tool calls go on. Gemini signs each call.
+        kept: dict[str, Any] = {"reasoning_content": "".join(self._reasoning)} if self._reasoning else {}
+        if any(call.extra_content for call in self._calls):
+            kept["extra_content"] = [call.extra_content for call in self._calls]
         return Reply(
             self._format.restore(text) if self._format and not calls else text,
             calls,
             self.usage,
-            reasoning if calls and self._reasoning else None,
+            {self._provider._name: kept} if calls and kept else None,
         )
 
     def _take_delta(self, delta: dict[str, Any]) -> None:
@@ -180,6 +185,7 @@ class _ChatTurn(Turn):
                 self._calls.append(call)
             function = piece.get("function") or {}
             call.id = piece.get("id") or call.id
+            call.extra_content = piece.get("extra_content") or call.extra_content
             call.name = function.get("name") or call.name
             call.arguments.append(_json_text(function.get("arguments") or ""))
 
@@ -204,7 +210,7 @@ def _messages(messages: list[Message], provider: str) -> list[dict[str, Any]]:
     images: list[Text | Image] = []
     for message, following in zip(messages, [*messages[1:], None], strict=False):
         if message.role == "assistant":
-            sent.append(_assistant(message) | (message.provider_data or {}).get(provider, {}))
+            sent.append(_assistant(message, dict((message.provider_data or {}).get(provider, {}))))
         elif message.role == "tool":
             sent.append({"role": "tool", "tool_call_id": message.tool_call_id, "content": message.text})
             # A tool's message can hold only text, so its images follow the turn's last result.
@@ -219,14 +225,17 @@ def _messages(messages: list[Message], provider: str) -> list[dict[str, Any]]:
     return sent
 
 
-def _assistant(message: Message) -> dict[str, Any]:
+def _assistant(message: Message, kept: dict[str, Any]) -> dict[str, Any]:
     if not message.tool_calls:
         return {"role": "assistant", "content": message.text}
     calls = [
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _sent_arguments(call)}}
         for call in message.tool_calls
     ]
-    return {"role": "assistant", "content": message.text or None, "tool_calls": calls}
+    for call, extra in zip(calls, kept.pop("extra_content", ()), strict=False):
+        if extra:
+            call["extra_content"] = extra
+    return {"role": "assistant", "content": message.text or None, "tool_calls": calls, **kept}
 
 
 def _sent_arguments(call: ToolCall) -> str:

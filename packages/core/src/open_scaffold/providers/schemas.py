@@ -53,6 +53,10 @@ class OutputFormat:
                 del uses[name]
         return bool(uses)
 
+    @property
+    def unions(self) -> int:
+        return _unions(self.schema)
+
     def told(self, system: str | None) -> str:
         """The system prompt for a host that will not enforce the schema."""
         rule = f"Give your final answer as JSON alone, fitting this JSON Schema:\n{json.dumps(self.schema)}"
@@ -89,6 +93,12 @@ def _references(node: Any) -> set[str]:
         own = {node["$ref"].removeprefix(_DEFS)} if isinstance(node.get("$ref"), str) else set()
         return own | _references(list(node.values()))
     return set().union(*map(_references, node)) if isinstance(node, list) else set()
+
+
+def _unions(node: Any) -> int:
+    if isinstance(node, dict):
+        return any(isinstance(node.get(name), list) for name in ("anyOf", "type")) + _unions(list(node.values()))
+    return sum(map(_unions, node)) if isinstance(node, list) else 0
 
 
 def _loose(node: Any) -> Any:
