@@ -1,6 +1,7 @@
 """Ready-made `(value, draft)` functions. They are values, so a workflow can check the field that they name."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import MutableMapping
+from typing import Any
 
 import attrs
 
@@ -11,8 +12,8 @@ from open_scaffold.domain.definitions.checks import check_name
 class Assign:
     field: str
 
-    def __call__(self, value: object, draft: object, item: object = None, /) -> None:
-        if isinstance(draft, MutableMapping):
+    def __call__(self, value: object, draft: Any, item: object = None, /) -> None:
+        if issubclass(type(draft), MutableMapping):
             draft[self.field] = value
         else:
             setattr(draft, self.field, value)
@@ -23,10 +24,9 @@ class Append:
     field: str
     each: bool = False
 
-    def __call__(self, value: object, draft: object, item: object = None, /) -> None:
-        if isinstance(draft, Mapping) and self.field not in draft:
-            Assign(self.field)([], draft)
-        target = draft[self.field] if isinstance(draft, Mapping) else getattr(draft, self.field)
+    def __call__(self, value: object, draft: Any, item: object = None, /) -> None:
+        has_keys = issubclass(type(draft), MutableMapping)
+        target = draft.setdefault(self.field, []) if has_keys else getattr(draft, self.field)
         if self.each:
             target.extend(value)
         else:

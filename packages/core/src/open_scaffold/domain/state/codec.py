@@ -49,11 +49,15 @@ class Meter:
     def spend(self, size: int) -> None:
         self.left -= size
         if self.left < 0:
-            raise Misfit(f"it is larger than {MAX_VALUE_BYTES >> 20} MiB. Keep it in a file, and store the path.")
+            raise too_large()
 
     def enter(self, parts: int, depth: int) -> None:
         check_depth(depth)
         self.spend(64 + 8 * parts)
+
+
+def too_large() -> Misfit:
+    return Misfit(f"it is larger than {MAX_VALUE_BYTES >> 20} MiB. Keep it in a file, and store the path.")
 
 
 def unmetered() -> Meter:
@@ -99,6 +103,11 @@ class Codec(ABC):
 
     @abstractmethod
     def decode(self, data: Json, depth: int, mode: Mode) -> Any: ...
+
+    def store(self, value: Any, depth: int) -> tuple[Json, Any]:
+        """The stored form of a written value, and the read-only value that comes back from it."""
+        data = self.encode(value, depth, Meter())
+        return data, self.decode(data, depth, READ_ONLY)
 
     def parts(self) -> Iterable[Codec]:
         return ()

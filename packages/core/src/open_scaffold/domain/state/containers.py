@@ -180,6 +180,8 @@ class Entries(Codec):
 
     def encode_key(self, key: Any) -> str:
         if self.text_keys:
+            if type(key) is str and key.isascii():
+                return key
             if isinstance(key, str) and not (self.key is ANY and isinstance(key, Enum)):
                 return STRING.check(key)
             raise Misfit(
@@ -209,7 +211,7 @@ class Entries(Codec):
         meter.enter(len(value), depth)
         data = {}
         for key, part in entries_of(value):
-            name = key if type(key) is str and self.text_keys and key.isascii() else self.encode_key(key)
+            name = self.encode_key(key)
             try:
                 meter.left -= len(name)
                 data[name] = self.codec_at(name).encode(part, depth + 1, meter)
@@ -283,6 +285,10 @@ class Undeclared(Codec):
         if data is None or data is True or data is False or (type(data) is str and data.isascii()):
             return data
         return (_PLAIN.get(type(data)) or self._codec_for(data)).decode(data, depth, mode)
+
+    def store(self, value: Any, depth: int) -> tuple[Json, Any]:
+        codec = _PLAIN.get(type(value))
+        return codec.store(value, depth) if codec else super().store(value, depth)
 
     def _codec_for(self, value: Any) -> Codec:
         if not isinstance(value, Enum) and not (isinstance(value, tuple) and hasattr(value, "_fields")):

@@ -81,9 +81,6 @@ class Scope:
                         drafts[id(item)] = self.draft(item)
                     items[index] = drafts[id(item)]
 
-    def drafted(self, value: Any, base: Any) -> bool:
-        return base is not None and self.bases.get(id(value)) is base
-
     def close(self) -> None:
         for draft in self._drafts:
             if expired := EXPIRED.get(type(draft)):

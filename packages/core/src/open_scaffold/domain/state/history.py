@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import chain
 
 from msgspec import UNSET
 
@@ -21,8 +22,5 @@ def compute_state_at(events: Iterable[Event], position: int | None = None) -> Js
     start = next((index for index in reversed(range(len(updates))) if updates[index].state is not UNSET), None)
     if start is None:
         return None
-    state = copy_json(updates[start].state)
-    for update in updates[start + 1 :]:
-        if update.patches is not UNSET:
-            state = apply_in_place(state, update.patches)
-    return state
+    patches = chain.from_iterable(update.patches or () for update in updates[start + 1 :])
+    return apply_in_place(copy_json(updates[start].state), patches)

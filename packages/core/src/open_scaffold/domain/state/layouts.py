@@ -12,6 +12,8 @@ import msgspec
 
 from open_scaffold.domain.state.hints import type_hints
 
+_set = object.__setattr__
+
 
 class Field(NamedTuple):
     name: str
@@ -32,6 +34,8 @@ class Layout(ABC):
     keeps_extras = False
     forbids_extras = False
     tag: tuple[str, str | int] | None = None
+    put: Callable[[Any, str, Any], None] = staticmethod(_set)
+    """Sets a field, also of a frozen record."""
 
     def __init__(self, cls: Any) -> None:
         self.cls = cls
@@ -55,11 +59,8 @@ class Layout(ABC):
         """An instance of the class, or of a subclass, that holds exactly these values."""
         record = object.__new__(cls)
         for name, value in values.items():
-            object.__setattr__(record, name, value)
+            _set(record, name, value)
         return record
-
-    def put(self, record: Any, name: str, value: Any) -> None:
-        object.__setattr__(record, name, value)
 
     def extras(self, record: Any) -> dict[str, Any]:
         return {}
@@ -136,6 +137,8 @@ class AttrsLayout(Layout):
 
 
 class StructLayout(Layout):
+    put = staticmethod(msgspec.structs.force_setattr)
+
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         config = cls.__struct_config__
@@ -187,6 +190,3 @@ class StructLayout(Layout):
         record = self._quiet(**values)
         vars(object)["__class__"].__set__(record, cls)
         return record
-
-    def put(self, record: Any, name: str, value: Any) -> None:
-        msgspec.structs.force_setattr(record, name, value)

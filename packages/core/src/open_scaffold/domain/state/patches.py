@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -10,6 +11,9 @@ from open_scaffold.domain.state.codec import Json, Misfit, unmetered
 from open_scaffold.domain.state.containers import ANY
 
 Patch: TypeAlias = dict[str, Any]
+
+_INDEX = re.compile("0|[1-9][0-9]{0,18}")
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class _Inapplicable(Exception):
@@ -25,34 +29,31 @@ def apply_patches(document: Json, patches: Iterable[Mapping[str, Any]]) -> Json:
 
 def apply_in_place(document: Json, patches: Iterable[Mapping[str, Any]]) -> Json:
     """Like `apply_patches`, for a document that the caller owns: it is changed, also by patches before a failed one."""
-    for patch in patches:
-        try:
-            document = _apply(document, patch)
-        except _Inapplicable as error:
-            raise StateError(f"Cannot {patch['op']} at {patch['path']!r}: {error}.") from None
-        except (KeyError, TypeError):
-            raise StateError(
-                "A patch must be an object with 'op' and 'path', and the 'value' or 'from' that its op needs."
-            ) from None
-    return document
+    root = {"": document}  # Now the whole document has a parent too, like any other value.
+    try:
+        for patch in patches:
+            _apply(root, patch)
+    except _Inapplicable as error:
+        raise StateError(f"Cannot {patch['op']} at {patch['path']!r}: {error}.") from None
+    except (KeyError, TypeError, AttributeError):
+        raise StateError(
+            "A patch must be an object with an 'op', a 'path' as text, and the 'value' or 'from' that its op needs."
+        ) from None
+    return root[""]
 
 
 def parse_pointer(pointer: str) -> list[str]:
-    if not isinstance(pointer, str) or (pointer and pointer[0] != "/"):
-        raise _Inapplicable("a path is empty, or text that starts with '/'")
-    steps = pointer.split("/")[1:]
-    if "~" not in pointer:
-        return steps
+    """The steps of a JSON Pointer. The first is "", the document itself."""
     if pointer.count("~") != pointer.count("~0") + pointer.count("~1"):
         raise _Inapplicable("'~' in a path must be written '~0'")
-    return [step.replace("~1", "/").replace("~0", "~") for step in steps]
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")]
 
 
 def copy_json(data: Json) -> Json:
     if isinstance(data, dict):
-        return {key: part if type(part) is str else copy_json(part) for key, part in data.items()}
+        return {key: part if type(part) in _SCALARS else copy_json(part) for key, part in data.items()}
     if isinstance(data, list):
-        return [part if type(part) is str else copy_json(part) for part in data]
+        return [part if type(part) in _SCALARS else copy_json(part) for part in data]
     return data
 
 
@@ -63,69 +64,75 @@ def _checked(value: Any, where: str, depth: int = 0) -> Json:
         raise misfit.error(where) from None
 
 
-def _apply(document: Json, patch: Mapping[str, Any]) -> Json:
-    op, steps = patch["op"], parse_pointer(patch["path"])
+def _apply(root: dict[str, Json], patch: Mapping[str, Any]) -> None:
+    op, path = patch["op"], patch["path"]
     if op == "add" or op == "replace":
-        return _put(document, steps, copy_json(patch["value"]), insert=op == "add")
-    if op == "remove":
-        _take(document, steps)
-    elif op == "test":
-        if not _equal(_find(document, steps), patch["value"]):
-            raise _Inapplicable("the document holds another value")
-    elif op == "copy":
-        return _put(document, steps, copy_json(_find(document, parse_pointer(patch["from"]))), insert=True)
-    elif op == "move":
-        source = parse_pointer(patch["from"])
-        if source == steps:
-            _find(document, source)
-        elif source == steps[: len(source)]:
-            raise _Inapplicable("a value cannot move into itself")
+        value = patch["value"]
+        if type(value) not in _SCALARS:
+            value = copy_json(value)
+        parent, key = _locate(root, path, op == "add")
+        if op == "add" and type(parent) is list:
+            parent.insert(key, value)
         else:
-            return _put(document, steps, _take(document, source), insert=True)
-    else:
+            parent[key] = value
+    elif op == "remove":
+        _take(root, path)
+    elif op == "test":
+        if not _equal(_find(root, path), patch["value"]):
+            raise _Inapplicable("the document holds another value")
+    elif op not in ("copy", "move"):
         raise _Inapplicable("an op is one of add, remove, replace, move, copy and test")
-    return document
-
-
-def _key(parent: Json, step: str, insert: bool = False) -> Any:
-    if type(parent) is dict:
-        if insert or step in parent:
-            return step
-        raise _Inapplicable(f"there is no key {step!r}")
-    if type(parent) is not list:
-        raise _Inapplicable(f"the value that should hold {step!r} is not an object or a list")
-    if step.isdigit() and step.isascii() and (step[0] != "0" or step == "0") and len(step) < 20:
-        if (index := int(step)) < len(parent) + insert:
-            return index
-    elif insert and step == "-":
-        return len(parent)
-    raise _Inapplicable(f"a list of {len(parent)} has no index {step!r}")
-
-
-def _find(document: Json, steps: list[str]) -> Json:
-    for step in steps:
-        document = document[_key(document, step)]
-    return document
-
-
-def _put(document: Json, steps: list[str], value: Json, insert: bool) -> Json:
-    if not steps:
-        return value
-    last = steps.pop()
-    parent = _find(document, steps)
-    key = _key(parent, last, insert)
-    if insert and type(parent) is list:
-        parent.insert(key, value)
+    elif op == "copy":
+        _apply(root, {"op": "add", "path": path, "value": _find(root, patch["from"])})
+    elif path == patch["from"]:
+        _find(root, path)
+    elif path.startswith(patch["from"] + "/"):
+        raise _Inapplicable("a value cannot move into itself")
     else:
-        parent[key] = value
-    return document
+        _apply(root, {"op": "add", "path": path, "value": _take(root, patch["from"])})
 
 
-def _take(document: Json, steps: list[str]) -> Json:
-    if not steps:
+def _locate(root: dict[str, Json], pointer: str, may_be_vacant: bool = False) -> tuple[Json, Any]:
+    """The container that a pointer leads into, and the key or index there."""
+    steps = iter(parse_pointer(pointer) if "~" in pointer else pointer.split("/"))
+    parent: Json = root
+    key: Any = next(steps)
+    if key:
+        raise _Inapplicable("a path is empty, or starts with '/'")
+    try:
+        for step in steps:
+            parent = parent[key]
+            key = step if type(parent) is dict else _index(parent, step)
+        if not may_be_vacant:
+            parent[key]
+    except KeyError:
+        raise _Inapplicable(f"there is no key {key!r}") from None
+    except IndexError:
+        raise _Inapplicable(f"a list of {len(parent)} has no index {key}") from None
+    return parent, key
+
+
+def _index(items: Json, step: str) -> int:
+    """It may be the one just past the end."""
+    if type(items) is not list:
+        raise _Inapplicable(f"the value that should hold {step!r} is not an object or a list")
+    end = len(items)
+    if step == f"{end}" or step == "-":
+        return end
+    if _INDEX.fullmatch(step) and (index := int(step)) < end:
+        return index
+    raise _Inapplicable(f"a list of {end} has no index {step!r}")
+
+
+def _find(root: dict[str, Json], pointer: str) -> Json:
+    parent, key = _locate(root, pointer)
+    return parent[key]
+
+
+def _take(root: dict[str, Json], pointer: str) -> Json:
+    parent, key = _locate(root, pointer)
+    if parent is root:
         raise _Inapplicable("the whole document cannot be removed")
-    parent = _find(document, steps[:-1])
-    key = _key(parent, steps[-1])  # first, as it refuses a parent that is no container
     return parent.pop(key)
 
 

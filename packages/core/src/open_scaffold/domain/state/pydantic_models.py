@@ -44,7 +44,8 @@ class ModelLayout(Layout):
         self.keeps_extras = config.get("extra") == "allow"
         self.forbids_extras = config.get("extra") == "forbid"
         self.has_post_init = cls.__pydantic_post_init__ is not None
-        self._names = set(cls.model_fields)
+        self._names = dict.fromkeys(cls.model_fields)
+        self._is_root = cls.__pydantic_root_model__
         validators = (*decorators.field_validators.values(), *decorators.validators.values())
         named = {name for validator in validators for name in validator.info.fields}
         everywhere = (
@@ -79,15 +80,17 @@ class ModelLayout(Layout):
 
     def assemble(self, cls: Any, values: dict[str, Any]) -> Any:
         record = object.__new__(cls)
-        extras = None
+        fields, extras = {}, None
+        for name in self._names:
+            fields[name] = values[name]
         if self.keeps_extras:
-            extras = {name: value for name, value in values.items() if name not in self._names}
+            extras = {name: value for name, value in values.items() if name not in fields}
             extras = read_only_dict(extras) if cls.__setattr__ is refuse_write else extras
-        _set(record, "__dict__", {name: values[name] for name in self.cls.__pydantic_fields__})
+        _set(record, "__dict__", fields)
         _set(record, "__pydantic_fields_set__", set(values))
-        if not self.cls.__pydantic_root_model__:
+        if not self._is_root:
             _set(record, "__pydantic_extra__", extras)
-        if self.has_post_init or not self.cls.__pydantic_root_model__:
+        if self.has_post_init or not self._is_root:
             _set(record, "__pydantic_private__", self._private_defaults() if self.has_post_init else None)
         return record
 
@@ -124,7 +127,7 @@ class ModelLayout(Layout):
         return values | {name: value for name, value in revised.items() if name in values and value != values[name]}
 
     def validate(self, values: dict[str, Any]) -> Any:
-        given = values["root"] if self.cls.__pydantic_root_model__ else values
+        given = values["root"] if self._is_root else values
         return self.cls.model_validate(given, by_alias=True, by_name=True)
 
 

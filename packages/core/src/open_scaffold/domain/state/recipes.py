@@ -94,12 +94,12 @@ def _settle_undeclared(work: Settlement, codec: Codec, value: Any, old: Any, at:
 def _settle_union(work: Settlement, codec: OneOf, value: Any, old: Any, at: str) -> Any:
     member = codec.sole_reader(old)
     if member is not None and member is codec.sole_reader(value):
-        return work.descend(member, value, old, at)
+        return SETTLERS[type(member)](work, member, value, old, at)
     return settle_whole(work, codec, value, old, at)
 
 
 def _settle_constrained(work: Settlement, codec: Constrained, value: Any, old: Any, at: str) -> Any:
-    return codec.check(work.descend(codec.inner, value, old, at))
+    return codec.check(SETTLERS[type(codec.inner)](work, codec.inner, value, old, at))
 
 
 SETTLERS.update(

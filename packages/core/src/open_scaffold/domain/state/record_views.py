@@ -32,7 +32,7 @@ def _disguise(codec: Record) -> dict[str, Any]:
         return getattr(codec.thaw(record), name)
 
     namespace = {
-        "__class__": property(lambda record: cls),
+        "__class__": cls,
         "__copy__": shallow_copy,
         "__deepcopy__": lambda record, memo=None: codec.thaw(record),
         "__reduce_ex__": lambda record, protocol: codec.thaw(record).__reduce_ex__(protocol),
@@ -46,10 +46,10 @@ def read_only_class(codec: Record) -> type:
 
 
 def draft_class(codec: Record) -> type:
-    fields, put = codec.fields, codec.layout.put
+    fields, read, put = codec.fields, object.__getattribute__, codec.layout.put
 
     def get_attribute(draft: Any, name: str) -> Any:
-        value = object.__getattribute__(draft, name)
+        value = read(draft, name)
         if name in fields:
             scope = OPEN_RECORDS.get(id(draft)) or refuse_expired()
             if type(value) in DRAFTERS:

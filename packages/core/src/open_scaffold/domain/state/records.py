@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from open_scaffold.domain.errors import describe, suggest
-from open_scaffold.domain.state.codec import BARE, THAWED, Codec, Json, Meter, Misfit, Mode, check_depth, unmetered
+from open_scaffold.domain.state.codec import (
+    BARE,
+    THAWED,
+    Codec,
+    Json,
+    Meter,
+    Misfit,
+    Mode,
+    check_depth,
+    escape,
+    unmetered,
+)
 from open_scaffold.domain.state.containers import ANY
 from open_scaffold.domain.state.drafts import DRAFTERS
 from open_scaffold.domain.state.layouts import Field, Layout
@@ -32,11 +43,14 @@ class Record(Codec):
         self.codecs: dict[str, Codec] = {}
         self.names: dict[str, str] = {}
         """The field that each accepted key stands for."""
+        self.steps: dict[str, str] = {}
+        """What each field adds to a JSON Pointer."""
 
     def add(self, field: Field, codec: Codec) -> None:
         self.fields[field.name] = field
         self.codecs[field.name] = codec
         self.names = dict.fromkeys(field.aliases, field.name) | self.names | {field.key: field.name}
+        self.steps[field.name] = "" if self.key_of(field.name) is None else f"/{escape(field.key)}"
 
     def parts(self) -> Iterable[Codec]:
         return self.codecs.values()
@@ -49,7 +63,7 @@ class Record(Codec):
     def read_only_class(self) -> type:
         cls = read_only_class(self)
         READ_ONLY_CLASSES[cls] = self
-        DRAFTERS[cls] = self._draft
+        DRAFTERS[cls] = partial(draft_record, self)
         return cls
 
     @cached_property
@@ -57,19 +71,18 @@ class Record(Codec):
         """A class that is frozen already needs no stand-in, except as the root, whose class marks it as checked."""
         if not self.layout.frozen or self.layout.has_post_init or self.layout.keeps_extras:
             return self.read_only_class
-        DRAFTERS[self.cls] = self._draft
+        DRAFTERS[self.cls] = partial(draft_record, self)
         return self.classes[0]
 
     @cached_property
     def draft_class(self) -> type:
         return draft_class(self)
 
-    def _draft(self, base: Any, scope: Any) -> Any:
-        return draft_record(self, base, scope)
-
     def values(self, record: Any) -> dict[str, Any]:
+        values = {}
         try:
-            values = {name: _read(record, name) for name in self.fields}
+            for name in self.fields:
+                values[name] = _read(record, name)
         except AttributeError as error:
             raise Misfit(f"the field {error.name!r} has no value. Give it a default.") from None
         return values | self.layout.extras(record) if self.layout.keeps_extras else values

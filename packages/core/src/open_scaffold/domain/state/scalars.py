@@ -13,7 +13,7 @@ from uuid import UUID
 
 import msgspec
 
-from open_scaffold.domain.state.codec import Codec, Json, Meter, Misfit, Mode, unmetered
+from open_scaffold.domain.state.codec import MAX_VALUE_BYTES, Codec, Json, Meter, Misfit, Mode, too_large, unmetered
 from open_scaffold.domain.text import storable
 
 MAX_INT_BITS = 14_000  # Python parses no integer of over 4,300 digits.
@@ -27,6 +27,10 @@ class Primitive(Codec):
 
     def decode(self, data: Json, depth: int, mode: Mode) -> Any:
         return self.check(data)
+
+    def store(self, value: Any, depth: int) -> tuple[Json, Any]:
+        data = self.check(value)
+        return data, data
 
     def check(self, value: Any) -> Any:
         if type(value) not in self.classes:
@@ -56,7 +60,15 @@ class String(Primitive):
         meter.spend(len(text))
         return text
 
+    def store(self, value: Any, depth: int) -> tuple[Json, Any]:
+        text = self.check(value)
+        if len(text) > MAX_VALUE_BYTES:
+            raise too_large()
+        return text, text
+
     def check(self, value: Any) -> str:
+        if type(value) is str and value.isascii():
+            return value
         if not isinstance(value, str):
             raise self.mismatch(value)
         return storable(str.__str__(value))

@@ -7,17 +7,25 @@ reused only where the old state had that very part, so nothing else needs to be 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from functools import cache
 from typing import Any
 
 import msgspec
 
-from open_scaffold.domain.state.codec import READ_ONLY, Codec, Meter, Misfit, unmetered
+from open_scaffold.domain.state.codec import Codec, Meter, Misfit, unmetered
 from open_scaffold.domain.state.drafts import Scope
 from open_scaffold.domain.state.patches import Patch, parse_pointer
-from open_scaffold.domain.state.scalars import STRING
 
-SETTLERS: dict[type, Callable[[Settlement, Any, Any, Any, str], Any]] = {}
+ABSENT: Any = object()
+Settler = Callable[["Settlement", Any, Any, Any, str], Any]
+
+
+class _Settlers(dict[type, Settler]):
+    def __missing__(self, cls: type) -> Settler:
+        settler = self[cls] = settle_whole if cls is Codec else self[cls.__bases__[0]]
+        return settler
+
+
+SETTLERS = _Settlers()
 """For each class of codec, how to settle a value part by part. Any other is replaced whole."""
 
 
@@ -25,7 +33,7 @@ class Located(Exception):
     """A misfit whose path is complete."""
 
     def __init__(self, misfit: Misfit, path: str) -> None:
-        misfit.path[:0] = parse_pointer(path)
+        misfit.path[:0] = parse_pointer(path)[1:]
         self.misfit = misfit
 
 
@@ -46,10 +54,10 @@ class Settlement:
             return old
         patches, kept = len(self.patches), self.kept
         try:
-            new = self.descend(codec, value, old, at)
+            new = SETTLERS[type(codec)](self, codec, value, old, at)
         except Misfit as misfit:
             raise Located(misfit, at) from None
-        if new is old or self.scope.drafted(value, old):
+        if new is old or self.scope.bases.get(id(value), ABSENT) is old:
             self.kept += 1
         elif (
             self.kept == kept
@@ -61,14 +69,9 @@ class Settlement:
             self.patches[patches:] = [{"op": "replace", "path": at, "value": codec.encode(new, 0, unmetered())}]
         return new
 
-    def descend(self, codec: Codec, value: Any, old: Any, at: str) -> Any:
-        return _settler(type(codec))(self, codec, value, old, at)
-
     def write(self, op: str, codec: Codec, value: Any, at: str) -> Any:
-        depth = at.count("/")
         try:
-            data = codec.encode(value, depth, Meter())
-            new = data if codec is STRING else codec.decode(data, depth, READ_ONLY)
+            data, new = codec.store(value, at.count("/"))
         except Misfit as misfit:
             raise Located(misfit, at) from None
         self.patches.append({"op": op, "path": at, "value": data})
@@ -76,11 +79,6 @@ class Settlement:
 
     def remove(self, at: str) -> None:
         self.patches.append({"op": "remove", "path": at})
-
-
-@cache
-def _settler(cls: type) -> Callable[[Settlement, Any, Any, Any, str], Any]:
-    return next((SETTLERS[base] for base in cls.__mro__ if base in SETTLERS), settle_whole)
 
 
 def settle_whole(work: Settlement, codec: Codec, value: Any, old: Any, at: str) -> Any:

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import takewhile
 from typing import Any
 
 from pyrsistent import PMap
 
 from open_scaffold.domain.state.codec import escape
-from open_scaffold.domain.state.containers import (
-    ANY,
-    Entries,
-    entries_of,
-)
+from open_scaffold.domain.state.containers import ANY, Entries, entries_of
 from open_scaffold.domain.state.drafts import DraftDict, Scope
 from open_scaffold.domain.state.persistent_drafts import DraftMap
 from open_scaffold.domain.state.readonly import ReadOnlyDict
 from open_scaffold.domain.state.records import Record
-from open_scaffold.domain.state.settle import Settlement, settle_whole
+from open_scaffold.domain.state.settle import ABSENT, Settlement, settle_whole
 
-_ABSENT: Any = object()
+_get: Callable[..., Any] = dict.__getitem__
+_put: Callable[..., None] = dict.__setitem__
 
 
 def settle_entries(work: Settlement, codec: Entries, value: Any, old: Any, at: str) -> Any:
-    if work.scope.drafted(value, old):
+    if work.scope.bases.get(id(value)) is old:
         if type(value) is DraftDict and value._touched is not None and _in_stored_form(codec, value._touched):
             return _settle_dict(work, codec, value, old, at)
         if type(value) is DraftMap and _in_stored_form(codec, value.touched):
@@ -67,16 +64,14 @@ def _in_stored_form(codec: Entries, keys: Iterable[Any]) -> bool:
 
 def _settle_entry(work: Settlement, codec: Entries, key: Any, value: Any, old: Mapping[Any, Any], at: str) -> Any:
     name = codec.encode_key(key)
-    was = old.get(key, _ABSENT)
-    if was is _ABSENT:
-        return work.write("add", codec.codec_at(name), value, f"{at}/{escape(name)}")
-    return work.settle(codec.codec_at(name), value, was, f"{at}/{escape(name)}")
+    part, path = codec.codec_at(name), f"{at}/{escape(name)}"
+    return work.settle(part, value, old[key], path) if key in old else work.write("add", part, value, path)
 
 
 def _settle_dict(work: Settlement, codec: Entries, draft: Any, old: Any, at: str) -> Any:
     before = len(work.patches)
     for key in draft._touched:
-        dict.__setitem__(draft, key, _settle_entry(work, codec, key, dict.__getitem__(draft, key), old, at))
+        _put(draft, key, _settle_entry(work, codec, key, _get(draft, key), old, at))
     if len(work.patches) == before:
         return old
     draft._scope = draft._touched = None
@@ -97,7 +92,7 @@ def _settle_map(work: Settlement, codec: Entries, entries: Any, keys: Iterable[A
 
 
 def settle_record(work: Settlement, codec: Record, value: Any, old: Any, at: str) -> Any:
-    if value.__class__ is not codec.cls:
+    if work.scope.bases.get(id(value)) is not old and value.__class__ is not codec.cls:
         return settle_whole(work, codec, value, old, at)
     before = len(work.patches)
     were = codec.values(old)
@@ -114,7 +109,7 @@ def settle_record(work: Settlement, codec: Record, value: Any, old: Any, at: str
 
 
 def _revise(scope: Scope, codec: Record, values: dict[str, Any], were: dict[str, Any]) -> dict[str, Any]:
-    changed = [name for name, value in values.items() if value is not were.get(name, _ABSENT)]
+    changed = [name for name, value in values.items() if value is not were.get(name, ABSENT)]
     try:
         return codec.layout.revise({name: scope.draft(value) for name, value in values.items()}, changed)
     except Exception as error:
@@ -125,14 +120,15 @@ def _settle_fields(
     work: Settlement, codec: Record, values: dict[str, Any], were: dict[str, Any], at: str
 ) -> dict[str, Any]:
     for name, value in values.items():
-        was = were.get(name, _ABSENT)
+        was = were.get(name, ABSENT)
         if value is was:
             work.kept += 1
             continue
-        key = codec.key_of(name)
-        path = at if key is None else f"{at}/{escape(key)}"
-        part = codec.codecs.get(name, ANY)
-        values[name] = work.write("add", part, value, path) if was is _ABSENT else work.settle(part, value, was, path)
+        if name in codec.fields:
+            part, path = codec.codecs[name], at + codec.steps[name]
+        else:
+            part, path = ANY, f"{at}/{escape(name)}"
+        values[name] = work.write("add", part, value, path) if was is ABSENT else work.settle(part, value, was, path)
     if codec.layout.keeps_extras:
         for name in were:
             if name not in values:

@@ -10,11 +10,7 @@ from pyrsistent import PVector
 
 from open_scaffold.domain.state.align import common_items, shared_run
 from open_scaffold.domain.state.codec import READ_ONLY, Codec, Meter
-from open_scaffold.domain.state.containers import (
-    Items,
-    Members,
-    items_of,
-)
+from open_scaffold.domain.state.containers import Items, Members, items_of
 from open_scaffold.domain.state.drafts import DraftList
 from open_scaffold.domain.state.persistent_drafts import DraftVector
 from open_scaffold.domain.state.readonly import ReadOnlyList, ReadOnlySet, read_only_set
@@ -25,7 +21,7 @@ _put: Callable[..., None] = list.__setitem__
 
 
 def settle_items(work: Settlement, codec: Items, value: Any, old: Any, at: str) -> Any:
-    if work.scope.drafted(value, old):
+    if work.scope.bases.get(id(value)) is old:
         if type(value) is DraftList and (touched := _changed_in_place(value, old)) is not None:
             return _settle_list(work, codec, value, touched, old, at)
         if type(value) is DraftVector and value.touched is not None:
@@ -40,7 +36,7 @@ def settle_items(work: Settlement, codec: Items, value: Any, old: Any, at: str) 
     return codec.build(settled) if len(work.patches) > before else old
 
 
-def _changed_in_place(draft: DraftList, old: ReadOnlyList) -> list[int] | None:
+def _changed_in_place(draft: DraftList, old: Any) -> list[int] | None:
     """The old indexes that were touched, if the list was otherwise only appended to."""
     size = len(old)
     if draft._touched is None or len(draft) < size:
