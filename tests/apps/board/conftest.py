@@ -1,4 +1,3 @@
-import logging
 import os
 
 import pytest
@@ -13,7 +12,6 @@ def project(tmp_path, monkeypatch):
     for name, value in (NO_USER_CONFIG | {"OUTSIDE": str(tmp_path)}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
-    monkeypatch.setattr(logging.getLogger("open_scaffold"), "handlers", [])
     monkeypatch.chdir(project.root)
     yield project
     for process in project.processes:

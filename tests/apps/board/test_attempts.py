@@ -83,7 +83,8 @@ def test_a_command_that_cannot_start_costs_no_attempt(project):
     project.configure("no-such-agent")
     project.add("a")
     project.add("b")
-    assert project.run(status=1).stdout.count("could not start") == 1
+    assert project.start("run", "--until-idle").wait() == 1
+    assert project.read("output").count("could not start") == 1
     assert [(task["queue"], task["attempts"]) for task in project.json("status")["tasks"]] == [("incoming", 0)] * 2
     project.configure({"name": "renamed", "command": WORK})
     project.run()

@@ -63,7 +63,3 @@ class Attempt(msgspec.Struct, frozen=True, rename="camel"):
     metrics: Metrics
     verdict: Verdict
     reasons: list[str]
-
-
-def some(names: list[str], limit: int = 10) -> str:
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,16 +14,15 @@ import typer
 
 from open_scaffold import InvalidInput, open_runtime
 from open_scaffold_board import views
-from open_scaffold_board.attempts import some
 from open_scaffold_board.board import Board, find_board, open_board
 from open_scaffold_board.folders import Folders, Stage
 from open_scaffold_board.plans import parse_plan
-from open_scaffold_board.problems import problems
+from open_scaffold_board.problems import no_branch, problems
 from open_scaffold_board.settings import TEMPLATE, read_settings
 from open_scaffold_board.task_files import read_task
 from open_scaffold_board.tasks import QUEUES, Entry, Queue, Task, branch_of
 from open_scaffold_cli import kit
-from open_scaffold_workspace import read_text
+from open_scaffold_workspace import listed, read_text
 
 app = kit.new_app("A task queue for coding agents that checks their work. Use it inside a git repository.")
 
@@ -36,9 +36,11 @@ _NEXT_STAGE = {
 
 
 @app.callback()
-def _quiet_runtime() -> None:
+def _quiet_runtime(command: typer.Context) -> None:
     # The board reports each failure itself, in its own terms.
-    logging.getLogger("open_scaffold").addHandler(logging.NullHandler())
+    logger = logging.getLogger("open_scaffold")
+    command.call_on_close(partial(logger.setLevel, logger.level))
+    logger.setLevel(logging.CRITICAL)
 
 
 @app.command()
@@ -74,7 +76,7 @@ async def add(
             if task.branch not in tips:
                 tips[task.branch] = await board.tip(task.branch)
         kit.print_table([], outcomes)
-        missing = [f"There is no branch {name!r} yet, so its tasks cannot start." for name in tips if not tips[name]]
+        missing = [no_branch(name) for name in tips if not tips[name]]
         views.warn([*missing, *problems(board, None)])
         await _pass_on(board)
     return status
@@ -149,9 +151,9 @@ async def show(id: TaskId, as_json: kit.Json = False) -> None:
         "Agent": entry.agent,
         "Outcome": entry.note if entry.queue == "done" or (entry.escalated and entry.queue == "failed") else None,
         "Held": entry.problem,
-        "Waits for": some(waits),
+        "Waits for": listed(waits),
         "Part of": entry.parent,
-        "Split into": some(children),
+        "Split into": listed(children),
         "Worktree": worktree,
     }
     views.task(entry, task, facts, sessions)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from open_scaffold import FormatError, StoreError
 
@@ -94,7 +93,8 @@ def open_database(path: Path) -> Iterator[Database]:
         connection = sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)
     with closing(connection):
         # SQLite does not wait for its lock when several processes first turn a file to WAL.
-        with _explained(path), FileLock(f"{path}.lock"):
+        with _explained(path), open(f"{path}.lock", "ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             (version,) = connection.execute("PRAGMA user_version").fetchone()
             if version > _VERSION:
                 raise FormatError(f"{path} comes from a newer release. Upgrade open-scaffold.")

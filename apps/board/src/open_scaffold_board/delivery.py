@@ -10,11 +10,11 @@ from pathlib import Path
 import msgspec
 
 from open_scaffold import ScaffoldError
-from open_scaffold_board.attempts import Metrics, some
+from open_scaffold_board.attempts import Metrics
 from open_scaffold_board.board import Board
 from open_scaffold_board.prompts import bullets
 from open_scaffold_board.tasks import Task, branch_of
-from open_scaffold_workspace import Git, run_command
+from open_scaffold_workspace import Git, listed, run_command
 
 _NETWORK_SECONDS = 300
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "NO_COLOR": "1"}
@@ -39,7 +39,7 @@ async def deliver(board: Board, task: Task, head: str, metrics: Metrics) -> Deli
         merged = await git.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", tip, head, allow=[1])
         tree, *conflicts = filter(None, merged.text.split("\0"))
         if merged.exit_code:
-            return Delivery(f"The work has a merge conflict with {task.branch}: {some(conflicts)}.", refused=True)
+            return Delivery(f"The work has a merge conflict with {task.branch}: {listed(conflicts)}.", refused=True)
         if task.skip_pr:
             if not await _contains(git, head, tip):
                 head = await git("commit-tree", tree, "-p", tip, "-p", head, input=f"Merge {task.id}: {task.title}\n")

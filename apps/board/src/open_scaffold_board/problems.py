@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from open_scaffold_board.attempts import some
 from open_scaffold_board.board import Board
 from open_scaffold_board.settings import Settings
+from open_scaffold_workspace import listed
 
 _MAX_OF_A_KIND = 20
 _FIX = "Correct BLOCKED_BY, and use `scaffold board add --replace`."
@@ -23,6 +23,10 @@ def problems(board: Board, settings: Settings | None) -> list[str]:
     )
     kinds = _dead_ends(edges), _cycles(edges), _roles_without_agent(board, settings)
     return [problem for kind in kinds for problem in islice(kind, _MAX_OF_A_KIND)]
+
+
+def no_branch(name: str) -> str:
+    return f"There is no branch {name!r}. Create it, or set BRANCH in the task and use `scaffold board add --replace`."
 
 
 def _dead_ends(edges: list[tuple[str, str, str | None]]) -> Iterator[str]:
@@ -43,7 +47,7 @@ def _cycles(edges: list[tuple[str, str, str | None]]) -> Iterator[str]:
             return graphlib.TopologicalSorter(graph).prepare()
         except graphlib.CycleError as error:
             members = error.args[1][:0:-1]
-        yield f"These tasks block each other in a cycle: {some(members)}. {_FIX}"
+        yield f"These tasks block each other in a cycle: {listed(members)}. {_FIX}"
         for member in members:
             del graph[member]
 

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from open_scaffold_board.attempts import Attempt, Start, some
+from open_scaffold_board.attempts import Attempt, Start
 from open_scaffold_board.plans import END, START, Plan
 from open_scaffold_board.task_files import title_of
 from open_scaffold_board.tasks import IMPLEMENT, PLAN, Task, branch_of
+from open_scaffold_workspace import listed
 
 # It shows no sample table, which an agent that repeats its prompt would pass off as a plan.
 _HOW_TO_PLAN = f"""\
@@ -36,7 +37,7 @@ def prompt(task: Task, start: Start | None, checks: Sequence[str], reasons: Sequ
             "work, leave nothing uncommitted, and do not push."
         )
         if start.conflicts:
-            parts.append(f"A merge is under way. Resolve its conflicts first, and commit: {some(start.conflicts)}.")
+            parts.append(f"A merge is under way. Resolve its conflicts first, and commit: {listed(start.conflicts)}.")
     if checks and start is not None:
         parts.append(f"These checks must pass:\n{bullets(checks)}")
     if reasons:

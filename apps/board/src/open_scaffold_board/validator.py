@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from open_scaffold import InvalidInput
-from open_scaffold_board.attempts import Attempt, Changes, Metrics, Run, Verdict, some
+from open_scaffold_board.attempts import Attempt, Changes, Metrics, Run, Verdict
 from open_scaffold_board.plans import parse_plan
 from open_scaffold_board.tasks import PLAN, Task, branch_of
+from open_scaffold_workspace import listed
 
 MAX_ATTEMPTS = 3
 MAX_ATTEMPTS_IF_COMPLEX = 2
@@ -62,6 +63,6 @@ def _change_faults(task: Task, changes: Changes) -> Iterator[str]:
     elif not changes.diff:
         yield "The commits change no file."
     if changes.uncommitted:
-        yield f"Changes were left uncommitted: {some(changes.uncommitted)}."
+        yield f"Changes were left uncommitted: {listed(changes.uncommitted)}."
     if changes.unresolved:
-        yield f"Conflict markers were committed in: {some(changes.unresolved)}."
+        yield f"Conflict markers were committed in: {listed(changes.unresolved)}."

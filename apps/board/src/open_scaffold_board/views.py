@@ -5,11 +5,12 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from open_scaffold_board.attempts import Attempt, Metrics, some
+from open_scaffold_board.attempts import Attempt, Metrics
 from open_scaffold_board.plans import Plan
 from open_scaffold_board.prompts import bullets
 from open_scaffold_board.tasks import Entry, Queue, Task
 from open_scaffold_cli import kit
+from open_scaffold_workspace import listed
 
 _STYLES = {
     **dict.fromkeys(("done", "accepted", "added"), "green"),
@@ -70,7 +71,9 @@ def task(entry: Entry, asked: Task, facts: Mapping[str, str | None], sessions: M
 
 
 def plan(parsed: Plan) -> None:
-    rows = [[row.id, ", ".join(row.depends) or "-", some(row.files, 3) or "-", row.description] for row in parsed.tasks]
+    rows = [
+        [row.id, ", ".join(row.depends) or "-", listed(row.files, 3) or "-", row.description] for row in parsed.tasks
+    ]
     kit.print_table(["ID", "DEPENDS", "FILES", "DESCRIPTION"], rows)
 
 

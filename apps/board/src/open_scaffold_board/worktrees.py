@@ -15,6 +15,7 @@ from open_scaffold_board.attempts import Changes, Start
 from open_scaffold_board.board import Board
 from open_scaffold_board.locks import locked
 from open_scaffold_board.plans import has_table
+from open_scaffold_board.problems import no_branch
 from open_scaffold_board.tasks import Task, branch_of
 from open_scaffold_workspace import Git, read_text
 
@@ -39,10 +40,7 @@ class Worktree:
         """Bring the branch up to date. What earlier attempts left stays, and a conflict is the agent's to resolve."""
         base = await self._board.tip(task.branch)
         if base is None:
-            raise ScaffoldError(
-                f"There is no branch {task.branch!r}. Create it, "
-                "or correct BRANCH and use `scaffold board add --replace`."
-            )
+            raise ScaffoldError(no_branch(task.branch))
         bases = [base, *await self._unmerged_blockers(task)]
         await self.mend(base)
         async with self._board.changing_repository() as outer:

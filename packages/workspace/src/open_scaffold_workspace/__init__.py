@@ -3,6 +3,7 @@
 from open_scaffold_workspace.files import decode_text, parse_yaml, read_text, read_yaml
 from open_scaffold_workspace.git import Git, GitError, GitResult, data_folder, find_root
 from open_scaffold_workspace.processes import CommandResult, guarded, run_command
+from open_scaffold_workspace.words import listed
 
 __all__ = [
     "CommandResult",
@@ -13,6 +14,7 @@ __all__ = [
     "decode_text",
     "find_root",
     "guarded",
+    "listed",
     "parse_yaml",
     "read_text",
     "read_yaml",
