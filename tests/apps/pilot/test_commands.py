@@ -46,8 +46,8 @@ def saved(tmp_path):
 
 def flown(repo, wanted, script, **settings):
     async def fly():
-        (repo.root / ".scaffold").mkdir(exist_ok=True)
-        async with runtime_with(script, repo.root / ".scaffold/sessions.db", **settings) as runtime:
+        (repo.root / ".scaffold/pilot").mkdir(parents=True, exist_ok=True)
+        async with runtime_with(script, repo.root / ".scaffold/pilot/sessions.db", **settings) as runtime:
             await run(mission, start(repo, wanted), runtime=runtime, session_id="3f2a")
 
     anyio.run(fly)
@@ -105,6 +105,7 @@ def test_run_waits_for_approval_and_resume_answers(pilot, repo, saved):
     done = pilot("resume", waiting.json["sessionId"][:8], "--answer", "yes")
     assert done.status == 0 and "holds already" in done.out
     assert repo.git("status", "--porcelain") == ""
+    pilot("resume", "--answer", "yes").refused("no open question")
 
 
 def test_a_failure_still_gives_distance_and_rounds(pilot, saved, monkeypatch):
@@ -160,7 +161,7 @@ def test_bad_input(pilot, tmp_path, monkeypatch):
     (tmp_path / "bad.yaml").write_text("description: [")
     pilot("run", "--goal", tmp_path / "bad.yaml").refused("bad.yaml", "not valid YAML")
     pilot("show", "nothing").refused("no mission 'nothing'", "scaffold pilot list")
-    pilot("resume", "--answer", "yes").refused("no open question")
+    assert pilot("list", "--json").json == []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
     for command in (["run", "fix it"], ["list"], ["index"]):
@@ -168,8 +169,10 @@ def test_bad_input(pilot, tmp_path, monkeypatch):
     assert not (tmp_path / ".scaffold").exists()
 
 
-def test_the_missing_extra_is_named(repo):
+@pytest.mark.parametrize("command", ["index", "run --goal ../goal.yaml"])
+def test_the_missing_extra_is_named(repo, saved, command):
+    saved(goal(UNITTEST))
     blocked = "import sys; sys.modules.update(dict.fromkeys(['diskcache', 'pathspec', 'tree_sitter']))"
     program = ("-c", f"{blocked}; import open_scaffold_cli as cli; cli.main()")
-    with process("pilot", "index", program=program, cwd=repo.root) as ran:
+    with process("pilot", *command.split(), program=program, cwd=repo.root) as ran:
         assert "pip install 'open-scaffold[pilot]'" in ran.communicate()[1] and ran.returncode == 2

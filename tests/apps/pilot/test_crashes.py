@@ -51,3 +51,11 @@ def test_cancel_takes_back_a_round_that_was_half_written(repo, scaffold, monkeyp
     scaffold("pilot", "rollback", "killed").refused("middle of a round", "scaffold pilot cancel killed")
     assert scaffold("pilot", "cancel", "kill", "--json").json["status"] == "aborted"
     assert world(repo.root) == before
+
+
+def test_cancel_leaves_a_file_of_the_open_round_that_was_changed_since(repo, scaffold, monkeypatch):
+    crash(repo, WRITE, 2)
+    repo.write({"calc.py": "mine = 1\n"})
+    monkeypatch.chdir(repo.root)
+    assert "Left as they are, since they were changed again: calc.py" in scaffold("pilot", "cancel", "killed").out
+    assert (repo.read("calc.py"), repo.read("notes.txt")) == ("mine = 1\n", "one\n")

@@ -210,3 +210,16 @@ async def test_snapshots_need_no_commit_and_outlive_garbage_collection(tmp_path)
     changed = snapshots.differing(await project.snapshots.manifest(id), await project.snapshots.scan())
     await project.snapshots.restore(id, changed)
     assert world(repo.root) == before and (tmp_path / "moved/a.txt").exists()
+
+
+def test_another_letter_case_is_no_way_around_an_exclusion(repo):
+    repo.write({"tests/test_a.py": ""})
+    scope = Scope(repo.root, ["**", "!tests/**"])
+    assert "only in letter case from tests" in scope.problem("Tests/test_a.py")
+    assert scope.problem("Other/test_a.py") is None
+
+
+async def test_a_file_that_this_process_writes_is_in_no_snapshot(repo):
+    project = await open_project(repo.root)
+    with (repo.root / "pilot.log").open("w"), (repo.root / "notes.txt").open():
+        assert (await project.snapshots.scan()).keys() == {"calc.py", "test_calc.py", "notes.txt"}

@@ -41,6 +41,12 @@ async def test_every_kind_of_check_can_hold_and_fail(repo):
     assert found.distance == pytest.approx(1 - 8.75 / 18)
 
 
+async def test_the_middle_of_long_output_counts(repo):
+    verdicts = "echo '--- PASS: A'; seq 30000; echo '--- FAIL: B'; seq 30000"
+    found = await measured(repo, Check("c", command="seq 100000", matches="^50000$"), Check("c", tests=verdicts))
+    assert [score.detail for score in found.criteria] == ["`seq 100000` exited with 0", "1 of 2 tests pass"]
+
+
 async def test_a_models_judgement_is_labelled(repo):
     script = Script(
         judge=[Reply(tool_calls=[ToolCall("read_file", {"path": "notes.txt"})]), {"reason": "Terse.", "score": 0.4}]

@@ -1,4 +1,5 @@
 import importlib
+import re
 
 import pytest
 
@@ -107,6 +108,8 @@ async def test_a_worse_round_is_rolled_back_and_the_users_work_survives(repo):
         ["draft/idea.txt"],
         ["new/deep/file.py", "empty/file.txt"],
     )
+    kept = re.search(r"taken back too: data.bin, link, litter, run.sh \(kept in (\S+)\)", bad.reason)
+    assert "litter" in repo.git("ls-tree", f"{kept[1]}:files")
     heard = script.prompts("planner")[1]
     assert (
         "It raised the distance from 0.562 to 0.750" in heard

@@ -9,7 +9,8 @@ from typing import Literal
 from msgspec import Struct
 
 from open_scaffold_pilot.overlays import Contents
-from open_scaffold_pilot.words import clipped, listed
+from open_scaffold_pilot.words import clipped
+from open_scaffold_workspace import listed
 
 _MAX_DIFF = 50_000
 

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import math
 import uuid
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-import anyio
 import msgspec
 import typer
 
-from open_scaffold import InvalidAnswer, InvalidInput, ScaffoldError, SessionFinished, SessionNotFound
+from open_scaffold import InvalidAnswer, InvalidInput, Runtime, ScaffoldError, SessionFinished
+from open_scaffold.services import unwrap
 from open_scaffold_cli import kit
 from open_scaffold_pilot import reports
 from open_scaffold_pilot.goals import load_goal
 from open_scaffold_pilot.guards.rollback import Rollback, roll_back, undo_open_round
-from open_scaffold_pilot.guards.snapshots import REFS
-from open_scaffold_pilot.missions import Missions, open_missions
+from open_scaffold_pilot.missions import open_missions
 from open_scaffold_pilot.project import open_project
+from open_scaffold_pilot.running import run_mission
 from open_scaffold_pilot.stages.common import NO_GOAL
 from open_scaffold_pilot.stages.intent import check_request
-from open_scaffold_pilot.stages.mission import Mission, mission
-from open_scaffold_pilot.words import hint, listed
+from open_scaffold_pilot.stages.mission import Mission
+from open_scaffold_pilot.words import hint
+from open_scaffold_workspace import listed
 
 app = kit.new_app("Turn a request into a measurable goal, and change this repository until it holds.")
 
@@ -33,7 +33,12 @@ AnyMission = Annotated[
 ]
 Database = Annotated[
     str | None,
-    typer.Option("--database", "-d", metavar="ADDRESS", help="Default: SCAFFOLD_DATABASE, else .scaffold/sessions.db."),
+    typer.Option(
+        "--database",
+        "-d",
+        metavar="ADDRESS",
+        help="Where missions are. Default: SCAFFOLD_DATABASE, else .scaffold/pilot/sessions.db.",
+    ),
 ]
 Timeout = Annotated[float | None, typer.Option(metavar="SECONDS", help="Cancel the mission after this long.")]
 
@@ -62,8 +67,10 @@ async def run(
     async with open_missions(database) as missions:
         if goal is None and not model:
             raise InvalidInput("A request needs a model to read it. Add one, such as --model openai:gpt-5-mini.")
+        if model:
+            _check_prefix(missions.runtime, model)
         start = Mission(root=str(missions.project.root), model=model or "", request=request, goal=given, approved=yes)
-        return await _fly(missions, uuid.uuid4().hex, start, timeout, database, as_json)
+        return await run_mission(missions, uuid.uuid4().hex, start, timeout, database, as_json)
 
 
 @app.command()
@@ -87,7 +94,7 @@ async def resume(
             if not info.pending:
                 raise InvalidAnswer(f"Mission {kit.short_id(info.id)} has no open question. Leave out --answer.")
             await missions.runtime.sessions.respond(info.id, kit.read_answer(info.pending[0], answer))
-        return await _fly(missions, info.id, None, timeout, database, as_json)
+        return await run_mission(missions, info.id, None, timeout, database, as_json)
 
 
 @app.command()
@@ -98,12 +105,14 @@ async def cancel(id: MissionId, database: Database = None, as_json: kit.Json = F
         info = (await missions.find_here(id)).info
         if info.status == "completed":
             raise SessionFinished(f"Mission {kit.short_id(info.id)} is completed. To undo it, use rollback.")
-        undone = await missions.cancel(info.id, "It was cancelled.")
+        undone = await missions.cancel(info.id, "It was cancelled.") or Rollback([], "")
         if as_json:
-            kit.print_json((await missions.find(info.id)).outline() | {"restored": undone.restored if undone else []})
+            kit.print_json(
+                (await missions.find(info.id)).outline() | {"restored": undone.restored, "left": undone.left}
+            )
         else:
             kit.say(f"Cancelled mission {kit.short_id(info.id)}.")
-            _say_restored(undone)
+            reports.print_rollback(undone)
 
 
 @app.command("list")
@@ -186,11 +195,11 @@ async def rollback(
         undone = await undo_open_round(missions.project, info.id)
         done = await roll_back(missions.project, state.blinks, to, force=force)
     if undone:
-        done = Rollback(sorted({*undone.restored, *done.restored}), undone.saved)
+        done = Rollback(sorted({*undone.restored, *done.restored}), undone.saved, undone.left)
     if as_json:
-        kit.print_json({"sessionId": info.id, "round": to, "restored": done.restored, "saved": done.saved})
-    elif done.restored:
-        _say_restored(done)
+        kit.print_json({"sessionId": info.id, "round": to, **msgspec.structs.asdict(done)})
+    elif done.restored or done.left:
+        reports.print_rollback(done)
     else:
         kit.say("The files are like that already.")
 
@@ -248,54 +257,10 @@ def _check_timeout(timeout: float | None) -> None:
         raise InvalidInput(f"--timeout takes a number of seconds above 0, not {timeout:g}.")
 
 
-async def _fly(
-    missions: Missions, id: str, start: Mission | None, timeout: float | None, database: str | None, as_json: bool
-) -> int:
-    """Run under the live view. However it ends, say where the mission stands."""
-    await missions.require_none_running()
-    late: ScaffoldError | None = None
-    status = None
-
-    async def end_when_late(seconds: float) -> None:
-        nonlocal late
-        await anyio.sleep(seconds)
-        late = ScaffoldError(f"The mission was cancelled: it passed its timeout of {seconds:g} s.", code="TIMEOUT")
-        while True:
-            with suppress(SessionNotFound):  # it may not be stored yet
-                return await missions.runtime.sessions.abort(id, late.message)
-            await anyio.sleep(0.05)
-
-    def go_on(short_id: str) -> str:
-        return kit.command_line("pilot", "resume", short_id, database=database)
-
-    async with anyio.create_task_group() as tasks:
-        if timeout is not None:
-            tasks.start_soon(end_when_late, timeout)
-        try:
-            await kit.run_live(
-                mission, start, runtime=missions.runtime, session_id=id, go_on=go_on, database=missions.database
-            )
-        except typer.Exit as exit:
-            status = exit.exit_code
-        tasks.cancel_scope.cancel()
-    stored = await missions.find(id)
-    info, error = stored.info, stored.info.error
-    if info.status == "aborted":
-        _say_restored(await undo_open_round(missions.project, id))
-        if late:
-            kit.report(late)
-            error = late.to_dict()
-    if as_json:
-        kit.print_json(stored.outline() | {"pending": info.pending, "usage": info.usage, "error": error})
-    elif stored.state.blinks:
-        kit.say()
-        reports.print_plot(stored.state.blinks)
-    elif info.status == "completed":
-        kit.say("The goal holds already, so nothing was changed.")
-    return status or kit.exit_status(info.status)
-
-
-def _say_restored(done: Rollback | None) -> None:
-    if done and done.restored:
-        kit.say(f"Rolled back {listed(done.restored)}.")
-        kit.say((f"How they were is kept: git show {REFS}/{done.saved}:files/PATH", "dim"))
+def _check_prefix(runtime: Runtime, model: str) -> None:
+    """A mission keeps its model, so it must not begin with a misspelt one. A missing key can be set later."""
+    try:
+        unwrap(runtime.providers.resolve(model))
+    except ScaffoldError as error:
+        if error.code == "UNKNOWN_PROVIDER":
+            raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import stat
 import time
@@ -93,10 +94,22 @@ def _stamps(root: Path, paths: list[str]) -> dict[str, Stamp]:
 
 
 def _in_use(root: Path) -> tuple[set[str], list[str]]:
-    """What this process writes inside the project, such as its log or ./scaffold.db, must never be rolled back."""
-    inside = [each for each in psutil.Process().open_files() if each.path.startswith(f"{root}/")]
-    modes = {each.path.removeprefix(f"{root}/"): getattr(each, "mode", "r") for each in inside}
-    databases = [path.removesuffix("-wal") for path in modes if path.endswith("-wal")]
-    return {*databases, *(path for path, mode in modes.items() if mode != "r")}, [
-        f"{path}{joint}" for path in databases for joint in "-."
-    ]
+    """What this process writes inside the project, such as its log or ./scaffold.db, must never be rolled back.
+
+    Gives those files, and how the names of the files that go with a database start.
+    """
+    written = {
+        each.path.removeprefix(f"{root}/")
+        for each in psutil.Process().open_files()
+        if each.path.startswith(f"{root}/") and _is_for_writing(each.fd)
+    }
+    databases = [path.removesuffix("-wal") for path in written if path.endswith("-wal")]
+    return written, [f"{path}{joint}" for path in databases for joint in "-."]
+
+
+def _is_for_writing(descriptor: int) -> bool:
+    """psutil tells this on Linux only."""
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+    except OSError:  # it has just been closed
+        return False

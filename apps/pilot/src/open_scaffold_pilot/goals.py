@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from open_scaffold import InvalidInput
+from open_scaffold_pilot.errors import require_extra
 from open_scaffold_pilot.guards.scope import glob_problem, path_problem
 from open_scaffold_workspace import read_yaml
 
@@ -87,6 +88,7 @@ def load_goal(path: str | os.PathLike[str]) -> Goal:
 
 
 def valid(goal: Goal, source: str = "The goal") -> Goal:
+    require_extra()
     if problems := list(goal_problems(goal)):
         raise InvalidInput(f"{source}: {' '.join(problems)}", code="INVALID_GOAL")
     return goal

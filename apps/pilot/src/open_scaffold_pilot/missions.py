@@ -89,6 +89,6 @@ class Missions(NamedTuple):
 @asynccontextmanager
 async def open_missions(database: str | None) -> AsyncIterator[Missions]:
     project = await open_project()
-    address = database or os.environ.get("SCAFFOLD_DATABASE") or str(project.folder.with_name("sessions.db"))
+    address = database or os.environ.get("SCAFFOLD_DATABASE") or str(project.folder / "sessions.db")
     async with open_runtime(address) as runtime:
         yield Missions(project, runtime, address)

@@ -6,6 +6,7 @@ fails leaves nothing behind, and a crash while models work changes no file.
 
 from __future__ import annotations
 
+import os
 import sqlite3
 from collections.abc import Mapping
 from functools import cached_property
@@ -75,3 +76,10 @@ def load_contents(db: sqlite3.Connection, edits: Mapping[str, str | None]) -> di
             raise ScaffoldError(f"The edit of {path} is gone from .scaffold/pilot. Start a new mission.")
         contents[path] = row[0] if row else None
     return contents
+
+
+def is_written(project: Project, path: str, digest: str | None) -> bool:
+    """Whether the working tree has exactly that edit."""
+    if digest is None:
+        return not os.path.lexists(project.root / path)
+    return (data := read_file(project.root / path)) is not None and digest_of(data) == digest

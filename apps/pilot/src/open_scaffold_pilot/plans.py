@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from open_scaffold import InvalidInput
 from open_scaffold_pilot.guards.scope import tidy
-from open_scaffold_pilot.words import hint, listed
+from open_scaffold_pilot.words import hint
+from open_scaffold_workspace import listed
 
 MAX_TASKS = 100
 _LEVELS = ("objective", "step", "action")

@@ -9,11 +9,13 @@ from typing import Any
 from open_scaffold_cli import kit
 from open_scaffold_pilot.blinks import Blink
 from open_scaffold_pilot.guards.impact import impact_lines
+from open_scaffold_pilot.guards.rollback import Rollback
 from open_scaffold_pilot.guards.snapshots import REFS
 from open_scaffold_pilot.missions import Stored
 from open_scaffold_pilot.project import Project
 from open_scaffold_pilot.stages.intent import QUESTIONS
 from open_scaffold_pilot.stages.mission import Mission
+from open_scaffold_workspace import listed
 
 _PLOT_WIDTH = 40
 _OUTCOME_STYLES = {"kept": "green", "rolled back": "red", "no change": "yellow"}
@@ -89,6 +91,14 @@ def print_blink(blink: Blink, *, with_diffs: bool) -> None:
     _part(f"Round {blink.round}: {blink.outcome}", [*blink.reason.splitlines()[:1], *files])
     for line in "".join(blink.diffs.values()).splitlines() if with_diffs else ():
         kit.say("  ", (line, _DIFF_STYLES.get(line[:1], "")))
+
+
+def print_rollback(done: Rollback | None) -> None:
+    if done and done.restored:
+        kit.say(f"Rolled back {listed(done.restored)}.")
+        kit.say((f"What that overwrote is kept: git show {REFS}/{done.saved}:files/PATH", "dim"))
+    if done and done.left:
+        kit.say(f"Left as they are, since they were changed again: {listed(done.left)}.")
 
 
 def _part(title: str, lines: Iterable[str]) -> None:

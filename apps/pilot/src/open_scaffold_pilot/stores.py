@@ -25,7 +25,7 @@ _TABLES = {
         "edits": "workspace, key, path, digest, PRIMARY KEY (workspace, key, path)",
         "checklists": "mission, round, item, ok, detail, PRIMARY KEY (mission, round, item)",
         "violations": "key TEXT PRIMARY KEY, mission, round, task, workspace, guard, reason",
-        "rounds": "mission, round, before, after, paths, outcome, PRIMARY KEY (mission, round)",
+        "rounds": "mission, round, before, after, edits, outcome, PRIMARY KEY (mission, round)",
     },
 }
 
@@ -57,7 +57,7 @@ class Stores:
         except sqlite3.Error as error:
             raise StoreError(
                 f"Pilot's stores in {self._folder} cannot be used: {error}. "
-                "If they are damaged, restore a backup, or delete that folder to start afresh."
+                "If they are damaged, restore a backup, or delete knowledge.db and guards.db there to start afresh."
             ) from error
 
     @contextmanager

@@ -36,12 +36,6 @@ def clipped(text: str, limit: int) -> str:
     return f"{text[:head]}\n[{len(text) - limit:,} characters left out]\n{text[head - limit :]}"
 
 
-def listed(items: Iterable[str], limit: int = 8) -> str:
-    every = list(items)
-    more = f" and {len(every) - limit} more" if len(every) > limit else ""
-    return ", ".join(every[:limit]) + more
-
-
 def section(title: str, body: str | Iterable[str]) -> str:
     """A part of a prompt, or nothing if it has no body. Several lines become a list."""
     text = body if isinstance(body, str) else "\n".join(f"- {line}" for line in body)

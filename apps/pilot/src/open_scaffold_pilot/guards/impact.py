@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from open_scaffold_pilot.knowledge.index import Index
-from open_scaffold_pilot.words import listed
+from open_scaffold_workspace import listed
 
 _MOST_SHOWN = 20
 

@@ -9,7 +9,7 @@ from open_scaffold_pilot.guards.scope import Scope, tidy
 from open_scaffold_pilot.guards.snapshots import REFS, Manifest
 from open_scaffold_pilot.plans import Plan
 from open_scaffold_pilot.project import Project
-from open_scaffold_pilot.words import listed
+from open_scaffold_workspace import listed
 
 
 class Item(Struct, frozen=True):

@@ -10,15 +10,18 @@ from msgspec import Struct
 
 from open_scaffold import InvalidInput
 from open_scaffold_pilot.blinks import Blink
+from open_scaffold_pilot.guards.snapshots import differing
+from open_scaffold_pilot.overlays import is_written
 from open_scaffold_pilot.project import Project
-from open_scaffold_pilot.words import listed
+from open_scaffold_workspace import listed
 
 
 class Rollback(Struct, frozen=True):
-    """`saved` is a snapshot of how things were just before."""
+    """`saved` is a snapshot of how things were just before. `left` has the files that someone has changed again."""
 
     restored: list[str]
     saved: str
+    left: list[str] = []
 
 
 async def roll_back(project: Project, blinks: Sequence[Blink], to: int, *, force: bool = False) -> Rollback:
@@ -53,12 +56,14 @@ async def undo_open_round(project: Project, mission: str) -> Rollback | None:
     """Take back the edits of a round that stopped after it began to write them, and before they were judged."""
     where = "WHERE mission = ? AND outcome = 'open'"
     with project.stores.reading() as db:
-        row = db.execute(f"SELECT before, paths FROM rounds {where}", [mission]).fetchone()
+        row = db.execute(f"SELECT before, edits FROM rounds {where}", [mission]).fetchone()
     if row is None:
         return None
-    paths = json.loads(row[1])
-    saved = await project.snapshots.take(paths)
-    await project.snapshots.restore(row[0], paths)
+    before, edits = row[0], json.loads(row[1])
+    saved = await project.snapshots.take(edits)
+    changed = differing(await project.snapshots.manifest(before), await project.snapshots.manifest(saved)) & {*edits}
+    written = {path for path in changed if is_written(project, path, edits[path])}
+    await project.snapshots.restore(before, written)
     with project.stores.transaction() as db:
         db.execute(f"UPDATE rounds SET outcome = 'rolled back', after = ? {where}", [saved, mission])
-    return Rollback(paths, saved)
+    return Rollback(sorted(written), saved, sorted(changed - written))

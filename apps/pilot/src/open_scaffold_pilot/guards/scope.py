@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
@@ -39,12 +40,24 @@ class Scope:
         for part in PurePosixPath(path).parts:
             if place != self._root and place.is_file():
                 return f"is below {place.name}, which is a file."
+            if twin := _twin_in_other_case(place, part):
+                return f"differs only in letter case from {twin}, which exists."
             place /= part
             if place.is_symlink():
                 return f"leads through the symlink {part}. Name the real file, if that is in the scope."
             if os.path.lexists(place / ".git"):
                 return f"is inside {part}, which is another repository."
         return "is a folder, not a file." if place.is_dir() else None
+
+
+def _twin_in_other_case(folder: Path, name: str) -> str | None:
+    """Where the file system ignores case, as on macOS, the two are one file, and the globs would know only one."""
+    try:
+        names = [unicodedata.normalize("NFC", each) for each in os.listdir(folder)]
+    except OSError:
+        return None
+    name = unicodedata.normalize("NFC", name)
+    return None if name in names else next((each for each in names if each.casefold() == name.casefold()), None)
 
 
 def tidy(path: str) -> str:

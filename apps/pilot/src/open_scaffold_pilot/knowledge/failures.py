@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from open_scaffold_pilot.knowledge.index import digest_of
 from open_scaffold_pilot.measures import Score
-from open_scaffold_pilot.words import listed
+from open_scaffold_workspace import listed
 
 _MAX_PER_CHECK = 10
 _MAX_LINE = 500

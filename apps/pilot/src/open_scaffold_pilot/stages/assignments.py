@@ -17,7 +17,7 @@ from open_scaffold_pilot.measures import Measurement
 from open_scaffold_pilot.overlays import Edits
 from open_scaffold_pilot.plans import Plan, Task
 from open_scaffold_pilot.stages.common import NO_GOAL, Stage
-from open_scaffold_pilot.words import listed
+from open_scaffold_workspace import listed
 
 _TIMEOUT_PER_MINUTE = 180
 _TIMEOUTS = (300, 3600)

@@ -14,14 +14,13 @@ from msgspec.structs import asdict, replace
 
 from open_scaffold import ScaffoldError, Workflow, assign, context, phase, step, subflow, workflow
 from open_scaffold_pilot.blinks import Blink, TaskReport, diffs
-from open_scaffold_pilot.files import read_file
 from open_scaffold_pilot.goals import Goal
 from open_scaffold_pilot.guards.preflight import checklist
 from open_scaffold_pilot.guards.scope import Scope
-from open_scaffold_pilot.guards.snapshots import Manifest, differing
+from open_scaffold_pilot.guards.snapshots import REFS, Manifest, differing
 from open_scaffold_pilot.knowledge.failures import failures_in, record_failures, record_fix
 from open_scaffold_pilot.measures import Measurement
-from open_scaffold_pilot.overlays import Contents, Edits, load_contents
+from open_scaffold_pilot.overlays import Contents, Edits, is_written, load_contents
 from open_scaffold_pilot.plans import Plan
 from open_scaffold_pilot.project import Project, open_project
 from open_scaffold_pilot.stages.assignments import Assignment, TaskResult, TaskRun, Understanding, understand
@@ -29,7 +28,8 @@ from open_scaffold_pilot.stages.common import NO_GOAL, UNMEASURED, Stage, is_mod
 from open_scaffold_pilot.stages.measure import Measuring
 from open_scaffold_pilot.stages.merging import Merged, merge
 from open_scaffold_pilot.stages.task import task
-from open_scaffold_pilot.words import clipped, listed
+from open_scaffold_pilot.words import clipped
+from open_scaffold_workspace import listed
 
 _TASKS_AT_ONCE = 4
 
@@ -129,22 +129,19 @@ async def _apply(state: Change) -> _Applied:
     with project.stores.reading() as db:
         contents = {path: data for path, data in load_contents(db, state.edits).items() if data != old.get(path)}
     changed = differing(before, now).intersection(contents)
-    written = {path for path in changed if (path in now, read_file(project.root / path)) == _on_disk(contents[path])}
+    written = {path for path in changed if is_written(project, path, state.edits[path])}
     scope = Scope(project.root, state.goal.globs)
     if foreign := sorted((changed - written).union(filter(scope.problem, contents))):
         await project.snapshots.restore(state.snapshot, written.difference(foreign))
         return _Applied({}, f"Someone else changed {listed(foreign)} during the round, so its edits were dropped.")
+    edits = {path: state.edits[path] for path in contents}
     with project.stores.transaction() as db:
-        row = (state.mission, state.round, state.snapshot, json.dumps([*contents]))
+        row = (state.mission, state.round, state.snapshot, json.dumps(edits))
         db.execute("REPLACE INTO rounds VALUES (?, ?, ?, '', ?, 'open')", row)
     await anyio.to_thread.run_sync(
         _write, project, before, {path: contents[path] for path in contents.keys() - written}
     )
-    return _Applied({path: state.edits[path] for path in contents}, "")
-
-
-def _on_disk(data: bytes | None) -> tuple[bool, bytes | None]:
-    return data is not None, data
+    return _Applied(edits, "")
 
 
 def _write(project: Project, before: Manifest, contents: Contents) -> None:
@@ -168,8 +165,10 @@ async def _settle(state: Change) -> _Settled:
     outcome = "no change" if not state.edits else "rolled back" if harm else "kept"
     if outcome == "rolled back":
         saved = await project.snapshots.take(state.edits)
-        if after and after.touched:
-            await project.snapshots.restore(after.snapshot, set(after.touched).difference(state.edits))
+        if after and (others := [path for path in after.touched if path not in state.edits]):
+            await project.snapshots.restore(after.snapshot, others)
+            harm += f" What changed while its commands ran was taken back too: {listed(others)}"
+            harm += f" (kept in {REFS}/{saved})."
         await project.snapshots.restore(state.snapshot, state.edits)
         context().emit("rollback:done", {"reason": harm, "snapshot": state.snapshot, "saved": saved})
     if outcome == "rolled back" and after:
@@ -207,7 +206,7 @@ def _learn(project: Project, state: Change, blink: Blink) -> None:
     with project.stores.transaction() as db:
         record_failures(db, now.values(), state.mission, state.round)
         record_fix(db, gone, state.mission, state.round, clipped(fix, 400))
-        row = (state.mission, state.round, blink.before, blink.after, json.dumps(blink.paths), blink.outcome)
+        row = (state.mission, state.round, blink.before, blink.after, json.dumps(state.edits), blink.outcome)
         db.execute("REPLACE INTO rounds VALUES (?, ?, ?, ?, ?, ?)", row)
 
 

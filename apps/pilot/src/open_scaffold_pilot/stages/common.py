@@ -33,7 +33,7 @@ class Stage(Struct, kw_only=True):
 
     @property
     def uses_claude_code(self) -> bool:
-        return self.model.startswith("claude-code:")
+        return self.model.partition(":")[0] == "claude-code"
 
 
 def take_fields(value: Struct, draft: Any) -> None:
@@ -43,7 +43,9 @@ def take_fields(value: Struct, draft: Any) -> None:
 
 def model_of(state: Stage, _item: object = None) -> str:
     if not state.model:
-        raise ConfigError("This mission needs a model. Start it again with one, such as --model openai:gpt-5-mini.")
+        raise ConfigError(
+            "This mission needs a model. Start it again with one, such as --model openai:gpt-5-mini.", code="NO_MODEL"
+        )
     return state.model
 
 

@@ -25,6 +25,7 @@ from open_scaffold_pilot.stages.tools import reading_tools
 from open_scaffold_pilot.words import clipped, hint, section
 from open_scaffold_workspace import run_command
 
+_READ_OUTPUT = 4_000_000
 _KEPT_OUTPUT = 8000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # Python would reuse the bytecode of a file that is rewritten at the same size within a second.
@@ -81,7 +82,9 @@ async def _check(state: Measuring, number: int) -> _Checked:
 
 async def _command_score(project: Project, check: Check, tests_seen: int) -> Score:
     command = getattr(check, check.kind)
-    ran = await run_command(command, cwd=project.root, timeout=check.timeout, env=_COMMAND_ENVIRONMENT)
+    ran = await run_command(
+        command, cwd=project.root, timeout=check.timeout, env=_COMMAND_ENVIRONMENT, max_output=_READ_OUTPUT
+    )
     output = _COLOUR.sub("", ran.output).replace("\r\n", "\n")
 
     def score(value: float, detail: str) -> Score:

@@ -22,7 +22,8 @@ from open_scaffold_pilot.overlays import Edits, Overlay, load_contents, save_con
 from open_scaffold_pilot.project import Project, open_project
 from open_scaffold_pilot.stages.assignments import TaskRun
 from open_scaffold_pilot.stages.common import Stage
-from open_scaffold_pilot.words import hint, listed
+from open_scaffold_pilot.words import hint
+from open_scaffold_workspace import listed
 
 _PAGE_CHARACTERS = 24_000
 _MOST_MATCHES = 100
