@@ -116,6 +116,12 @@ def test_a_database_that_is_not_there_is_not_created(scaffold, line):
     assert list(Path().iterdir()) == []
 
 
+def test_an_address_that_is_no_path_is_refused_without_repeating_its_password(scaffold):
+    ran = scaffold("list", "--database", "host=127.0.0.1 password=hunter2")
+    ran.refused("not supported")
+    assert "hunter2" not in ran.out + ran.err
+
+
 def test_with_json_an_error_is_json_too(scaffold):
     ran = scaffold("show", "s", "--json")
     ran.refused("There is no database")

@@ -36,7 +36,8 @@ async def serve(
     SIGTERM or SIGINT ends the streams, lets the work in flight finish, and returns. A second one does not wait.
     `on_signal` is called at each, inside the signal's handler.
     """
-    app = create_app(workflows, token=token, **{"grace": None} | settings)
+    settings.setdefault("grace", None)
+    app = create_app(workflows, token=token, **settings)
     if not is_loopback(host.lower()) and Access.of(token, ()).token is None:
         raise ConfigError(
             f"Other machines can reach {host!r}, so the server needs a token there. "

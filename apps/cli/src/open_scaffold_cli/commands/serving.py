@@ -48,7 +48,8 @@ async def worker(
       scaffold worker flows.py
       scaffold worker app.flows:blog app.flows:triage --concurrency 20
     """
-    places = {name: value for name, value in (("task_queue", task_queue), ("namespace", namespace)) if value}
+    given = {"task_queue": task_queue, "namespace": namespace}
+    places: dict[str, Any] = {name: value for name, value in given.items() if value}
     if places and temporal is None:
         raise InvalidInput("--task-queue and --namespace need --temporal ADDRESS.")
     workflows, settings = _load(target, mode=mode, recordings=recordings, model=model, database=database)
