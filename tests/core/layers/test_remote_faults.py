@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import anyio
 import psycopg
@@ -22,7 +22,7 @@ from open_scaffold.services.store import SessionQuery
 from open_scaffold_testing.samples import sample_events, sample_fork, sample_info, sample_session
 from tests.core.layers.addresses import fresh_address
 from tests.core.layers.relay import relay_to
-from tests.support.postgres import sql
+from tests.support.postgres import postgres_server, sql
 
 only_postgres = pytest.mark.parametrize("address", ["postgres"], indirect=True)
 
@@ -231,6 +231,22 @@ async def test_a_locked_row_is_waited_for_and_then_named(address):
             assert (await extend(store, lease, 1)).failure().code == "STORE_LOCKED"
             assert unwrap(await store.get("a")).length == 1
         unwrap(await extend(store, lease, 1))
+
+
+async def test_a_commit_whose_notification_fails_is_not_made_again():
+    """All who notify share one lock. Here an application holds it, while its commit waits for a missing standby."""
+    with postgres_server() as server:
+        address = server.address()
+        sql(address, "ALTER SYSTEM SET synchronous_commit = local")
+        sql(address, "ALTER SYSTEM SET synchronous_standby_names = 'absent'")
+        server.restart()
+        async with store_on(address, lock_timeout=0.2) as store:
+            with closing(psycopg.connect(address)) as other:
+                other.pgconn.send_query(b"SET synchronous_commit = on; CREATE TABLE theirs (); NOTIFY theirs")
+                await until(lambda: sql(address, "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
+                lease = unwrap(await store.begin(sample_session("a")))
+                unwrap(await extend(store, lease, 1))
+                assert unwrap(await store.get("a")).length == 2
 
 
 @only_postgres

@@ -11,15 +11,18 @@ from urllib.parse import quote, urlsplit
 
 import anyio
 import pytest
+from psycopg.conninfo import timeout_from_conninfo
 
-from open_scaffold import ConfigError, FormatError
+from open_scaffold import ConfigError, FormatError, ScaffoldError
 from open_scaffold.layers.care import backup_database, check_database, restore_database, vacuum_database
 from open_scaffold.layers.database import open_database
 from open_scaffold.layers.sql import EventStoreLive
 from open_scaffold.layers.sql.driver import Batch, Statement
+from open_scaffold.layers.sql.postgres.address import parse
 from open_scaffold.services.results import unwrap
 from open_scaffold_testing.samples import sample_session
 from tests.core.layers.addresses import TOKEN, fresh_address
+from tests.support.model_host import model_host
 from tests.support.postgres import USER, shared_server, sql
 
 SECRET = "hush" + "hush"  # in two parts, since a traceback quotes this file
@@ -120,6 +123,23 @@ async def test_a_wrong_password_or_database_is_named(postgres, monkeypatch):
     assert "does not exist" in await refusal(f"{postgres}x")
     monkeypatch.setenv("PGPASSWORD", password)
     await add_session(f" {postgres.replace(f':{password}', '').replace('postgresql', 'Postgres')}\r\n")
+
+
+def test_libpqs_own_variable_for_the_connect_timeout_is_not_overridden(monkeypatch):
+    monkeypatch.setenv("PGCONNECT_TIMEOUT", "30")
+    assert timeout_from_conninfo(parse("postgresql://127.0.0.1/db").settings) == 30
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "words"),
+    [(400, "BLOCKED", "turned a request down: As it says"), (503, "TRANSACTION_BUSY", "stayed locked")],
+)
+async def test_a_libsql_servers_own_refusal_is_no_outage(status, code, words):
+    with model_host() as host:
+        host.answer({"message": "As it says", "code": code}, status)
+        with pytest.raises(ScaffoldError, match=words):
+            async with open_database(host.url, lock_timeout=0):
+                pass
 
 
 @pytest.mark.parametrize("kind", ["http", "ws"])

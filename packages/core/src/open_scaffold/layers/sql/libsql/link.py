@@ -156,17 +156,19 @@ class LibsqlLink(Link):
                     await client.close()
 
     def _explain(self, error: LibsqlError) -> Exception | None:
-        """None unless SQLite itself answered, so that the batch is known not to have been written."""
+        """None unless the server or SQLite itself refused, so that the batch is known not to have been written."""
         said = f"{error.code} {error.explanation}"
         if "NOT NULL constraint failed: commits.refused" in said:
             return Refused()
-        if re.search(r"SQLITE_(BUSY|LOCKED|PROTOCOL)|TRANSACTION_TIMEOUT|database is locked", said):
+        if re.search(r"SQLITE_(BUSY|LOCKED|PROTOCOL)|TRANSACTION_(BUSY|TIMEOUT)|database is locked", said):
             return self.locked()
         if "SQLITE_FULL" in said:
             return self.full()
         if re.search(r"SQLITE_(IOERR|CANTOPEN)", said):
             return None
-        if error.code.startswith(("SQL", "RESPONSE_TOO_LARGE")) or "SQLite error" in said or "status 413" in said:
+        if error.code.startswith(("SQL", "BLOCKED", "RESPONSE_TOO_LARGE")) or re.search(
+            "SQLite error|status 413", said
+        ):
             return self.turned_down(self._clean(error.explanation))
         return None
 

@@ -13,7 +13,6 @@ from psycopg.conninfo import conninfo_to_dict
 from open_scaffold.domain.errors import ConfigError
 
 _DEFAULTS = {
-    "connect_timeout": "5",
     "fallback_application_name": "open-scaffold",
     # A host that vanishes is noticed in seconds, not in the system's two hours.
     "keepalives_idle": "3",
@@ -47,4 +46,5 @@ def parse(address: str) -> PostgresAddress:
         )
     place = ":".join(given[key] for key in ("host", "port") if key in given)
     name = f"The PostgreSQL database {place}/{given.get('dbname', '')}".removesuffix("/").strip()
+    given.setdefault("connect_timeout", os.environ.get("PGCONNECT_TIMEOUT") or "5")
     return PostgresAddress(name, {**_DEFAULTS, **given, "client_encoding": "UTF8"})

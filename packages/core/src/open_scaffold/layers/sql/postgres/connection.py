@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import re
 import selectors
@@ -51,12 +52,16 @@ class Connection:
         self._connection.close()
 
     def transact(self, statements: Sequence[Statement], isolation: str, afterwards: str = "") -> list[Rows]:
+        """If `afterwards` fails, that is not reported: the caller would take the commit for one that was not made."""
         calls = [self._call(statement) for statement in statements]
         script = [f"BEGIN ISOLATION LEVEL {isolation}".encode(), *calls, f"COMMIT; {afterwards}".encode()]
-        return self.send(b";".join(script))[1 : len(calls) + 1]
+        return self.send(b";".join(script), vital=len(script))[1 : len(calls) + 1]
 
-    def send(self, script: bytes) -> list[Rows]:
-        """The rows of each statement in it. After an error, no transaction is left open."""
+    def send(self, script: bytes, vital: float = math.inf) -> list[Rows]:
+        """The rows of each statement in it. After an error, no transaction is left open.
+
+        Only an error in the first `vital` statements is raised.
+        """
         if len(script) > _LARGEST_MESSAGE:  # the server would hang up
             raise OverflowError("one write can hold up to 500 MB")
         pgconn = self._pgconn
@@ -77,7 +82,7 @@ class Connection:
                 found.append(self._loader.load_rows(0, result.ntuples, tuple))
             else:
                 found.append([])
-        if error is None:
+        if error is None or len(found) >= vital:
             return found
         if pgconn.transaction_status == pq.TransactionStatus.INERROR:
             self.send(b"ROLLBACK")

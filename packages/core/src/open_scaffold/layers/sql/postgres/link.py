@@ -176,8 +176,8 @@ class PostgresLink(Link):
             return self.full()
         if state == "42501":
             return self.turned_down(f"{reason}. Grant this user CREATE on the database, or give it a schema {SCHEMA}")
-        # Lost, shut down, cancelled (perhaps after the commit), now a standby, or with no room for a notification.
-        if not state or state.startswith(("08", "57")) or state in ("25006", "25P03") or "NOTIFY" in reason:
+        # Lost, shut down, cancelled, or now a standby.
+        if not state or state.startswith(("08", "57")) or state in ("25006", "25P03"):
             self.close()
             return self.lost(reason)
         if state.startswith(("53", "58")):
