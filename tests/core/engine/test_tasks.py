@@ -1,11 +1,12 @@
 import anyio
 import pytest
 
+from open_scaffold.engine.loop import running_loop
 from open_scaffold.engine.tasks import Turnstile, task_group
 
 
 async def test_a_turnstile_admits_in_order_and_loses_no_place_to_a_cancelled_waiter():
-    turnstile, entered = Turnstile(1), []
+    turnstile, entered = Turnstile(running_loop(), 1), []
 
     async def enter(name, scope):
         with scope:

@@ -141,7 +141,7 @@ class _Link:
             self.shared = True
 
     async def run(self, order: Order) -> WorkflowResult[Any] | None:
-        session, changed = self._session, Wakeup()
+        session, changed = self._session, Wakeup(self._session.runtime.loop)
         unsubscribe = session.runtime.bus.subscribe(self._call.session_id, lambda *_: changed.set())
         try:
             await _post_answers(session, self._call)

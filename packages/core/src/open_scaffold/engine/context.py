@@ -100,4 +100,4 @@ class Context:
             self._session.on_trickle()
         else:
             with suppress(anyio.RunFinishedError):
-                anyio.from_thread.run_sync(self._report, payload, name, token=self._session.runtime.loop)
+                anyio.from_thread.run_sync(self._report, payload, name, token=self._session.runtime.loop_token)

@@ -10,6 +10,7 @@ from typing import Self
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import InvalidInput
 from open_scaffold.domain.session import ENDED
+from open_scaffold.engine.loop import running_loop
 from open_scaffold.engine.tasks import Wakeup
 from open_scaffold.services.bus import EventBus
 from open_scaffold.services.results import unwrap
@@ -37,7 +38,7 @@ class Follower:
         self._reading = False
         self._ended = False
         self._stopping = False
-        self._wakeup = Wakeup()
+        self._wakeup = Wakeup(running_loop())
         self._unsubscribe: Callable[[], None] | None = None
 
     async def __aenter__(self) -> Self:

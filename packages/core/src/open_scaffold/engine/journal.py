@@ -6,6 +6,7 @@ import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
@@ -90,25 +91,36 @@ class Journal:
             return []
         events, self._events = self._events, []
         last_taken, self._taken = self._taken[-1] if self._taken else None, []
+        if self._lease is None:
+            with anyio.CancelScope(shield=True):  # or the lease might be taken, and never known
+                await self._write(events, info, last_taken)
+        else:
+            try:
+                await self._write(events, info, last_taken)
+            except anyio.get_cancelled_exc_class():
+                # These events are finished work, and must not be lost. An append is safe to repeat.
+                with anyio.CancelScope(shield=True), suppress(ScaffoldError):
+                    await self._write(events, info, last_taken)
+                raise
+        if cursor.length >= self.cursor_due:
+            self.cursor_due = await self.runtime.history.save(CURSOR, info.id, cursor, lambda: cursor)
+        if cursor.length >= self.state_due and state is not None:
+            self.state_due = await self.runtime.history.save(STATE, info.id, cursor, lambda: dump_state(state))
+        return events
+
+    async def _write(self, events: list[ev.Event], info: SessionInfo, last_taken: str | None) -> None:
         store, lease = self.runtime.store, self._lease
-        # Shielded: these events are finished work, and a caller that is cancelled must not lose them.
         try:
-            with anyio.CancelScope(shield=True):
-                if lease is None:
-                    self._lease = unwrap(await store.begin(NewSession(info, events)))
-                elif await _persist(lambda: store.append(lease, events, info, last_taken)):
-                    self.has_letters = True
+            if lease is None:
+                self._lease = unwrap(await store.begin(NewSession(info, events)))
+            elif await _persist(lambda: store.append(lease, events, info, last_taken)):
+                self.has_letters = True
         except Exception:
             self.broken = True
             raise
         self.info = info
         if events:
             self.runtime.bus.publish(info.id, events)
-        if cursor.length >= self.cursor_due:
-            self.cursor_due = await self.runtime.history.save(CURSOR, info.id, cursor, lambda: cursor)
-        if cursor.length >= self.state_due and state is not None:
-            self.state_due = await self.runtime.history.save(STATE, info.id, cursor, lambda: dump_state(state))
-        return events
 
     def as_new_session(self, status: Status, shares: str | None = None) -> NewSession:
         """What has been emitted, for a session that is created without being run."""

@@ -22,6 +22,7 @@ from open_scaffold.engine.asking import was_refused
 from open_scaffold.engine.cursor import AgentCall, slot_of
 from open_scaffold.engine.decide import output_value
 from open_scaffold.engine.failures import stray
+from open_scaffold.engine.loop import running_loop
 from open_scaffold.engine.session import Session
 from open_scaffold.engine.tasks import Wakeup, task_group
 
@@ -58,7 +59,7 @@ class Observation:
         self._session: Session
         self._uncommitted: deque[tuple[int, Notice]] = deque()
         self._due: deque[Notice] = deque()
-        self._wakeup = Wakeup()
+        self._wakeup = Wakeup(running_loop())
         self._closed = False
         self._unanswered: set[str] = set()
         self._asking: tuple[str, anyio.CancelScope] | None = None

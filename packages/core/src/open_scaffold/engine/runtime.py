@@ -13,6 +13,7 @@ from open_scaffold.domain.definitions.checks import Duration, optional_seconds
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.engine.advancing import advance
 from open_scaffold.engine.history import History
+from open_scaffold.engine.loop import running_loop
 from open_scaffold.engine.models import Mode, Models
 from open_scaffold.engine.session import Place, Session
 from open_scaffold.engine.sessions import Sessions
@@ -59,13 +60,14 @@ class Runtime:
         self.models = models
         self.model = model
         self.closed = False
+        self.loop = running_loop()
         self.history = History(store, snapshots)
         self.sessions = Sessions(self)
         self.toolsets = Toolsets(tasks)
         self.running: dict[str, Session] = {}
         self.threads = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
-        self.turnstile = Turnstile(_DECIDING_AT_ONCE)
-        self.loop = anyio.lowlevel.current_token()
+        self.turnstile = Turnstile(self.loop, _DECIDING_AT_ONCE)
+        self.loop_token = anyio.lowlevel.current_token()
 
     @property
     def providers(self) -> ProviderRegistry:

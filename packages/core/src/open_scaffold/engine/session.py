@@ -58,7 +58,7 @@ class Session:
         self.trace: Trace | None = None
         self.errors: dict[str, ScaffoldError] = {}
         self.failure: ScaffoldError | None = None
-        self.wakeup = Wakeup()
+        self.wakeup = Wakeup(self.runtime.loop)
         """Set when there is something to decide or commit."""
         self.on_trickle: Callable[[], None] = lambda: None
         """Told of events that can wait a moment for others to share their commit."""

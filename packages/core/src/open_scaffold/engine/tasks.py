@@ -9,46 +9,50 @@ from contextlib import asynccontextmanager
 import anyio
 from anyio.abc import TaskGroup
 
+from open_scaffold.engine.loop import Latch, Loop
+
 
 class Wakeup:
     """A flag that one task waits on, again and again. Setting it many times wakes the task once."""
 
-    __slots__ = ("_event", "is_set")
+    __slots__ = ("_latch", "_loop", "is_set")
 
-    def __init__(self) -> None:
+    def __init__(self, loop: Loop) -> None:
         self.is_set = False
-        self._event: anyio.Event | None = None
+        self._loop = loop
+        self._latch: Latch | None = None
 
     def set(self) -> None:
         self.is_set = True
-        if self._event is not None:
-            self._event.set()
+        if self._latch is not None:
+            self._latch.set()
 
     async def wait(self) -> None:
         if not self.is_set:
-            self._event = anyio.Event()
-            await self._event.wait()
-        self.is_set, self._event = False, None
+            self._latch = self._loop.latch()
+            await self._latch.wait()
+        self.is_set, self._latch = False, None
 
 
 class Turnstile:
     """Lets `size` tasks in at a time, in order. With room it costs no checkpoint, unlike a semaphore."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, loop: Loop, size: int) -> None:
+        self._loop = loop
         self._room = size
-        self._queue: deque[anyio.Event] = deque()
+        self._queue: deque[Wakeup] = deque()
 
     async def __aenter__(self) -> None:
         if self._room:
             self._room -= 1
             return
-        self._queue.append(turn := anyio.Event())
+        self._queue.append(turn := Wakeup(self._loop))
         try:
             await turn.wait()
         except BaseException:
-            if turn.is_set():
+            if turn.is_set:
                 self._let_one_in()
-            turn.set()  # marks it as given up
+            turn.is_set = True  # marks it as given up
             raise
 
     async def __aexit__(self, *exception: object) -> None:
@@ -56,7 +60,7 @@ class Turnstile:
 
     def _let_one_in(self) -> None:
         while self._queue:
-            if not (turn := self._queue.popleft()).is_set():
+            if not (turn := self._queue.popleft()).is_set:
                 turn.set()
                 return
         self._room += 1

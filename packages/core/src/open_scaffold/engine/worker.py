@@ -41,7 +41,7 @@ class Worker:
         self._shunned: dict[str, float] = {}
         """Until when to leave alone each session that this worker could not run."""
         self._draining = False
-        self._wakeup = Wakeup()
+        self._wakeup = Wakeup(runtime.loop)
         self._drained = anyio.Event()
 
     async def drain(self) -> None:

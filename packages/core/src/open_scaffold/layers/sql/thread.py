@@ -9,10 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import anyio
-import attrs
-
-from open_scaffold.layers.sql.loop import Loop
+from open_scaffold.engine.loop import Latch, Loop
 
 GROUP_SIZE = 128
 """It also bounds how many tasks wake in one turn of the loop."""
@@ -21,14 +18,18 @@ _LATE_AFTER = 0.005
 _PAUSE = 0.005
 
 
-@attrs.define(eq=False)
+PENDING = object()
+
+
 class Job:
-    request: Any
-    outcome: Any = None
-    """What serving it gave, or the exception that it raised."""
-    done: anyio.Event = attrs.field(factory=anyio.Event)
-    afterwards: Callable[[Any], None] | None = None
-    """Called on the loop with the outcome."""
+    __slots__ = ("afterwards", "done", "outcome", "request")
+
+    def __init__(self, request: Any, done: Latch) -> None:
+        self.request, self.done = request, done
+        self.outcome: Any = PENDING
+        """What serving it gave, or the exception that it raised."""
+        self.afterwards: Callable[[Any], None] | None = None
+        """Called on the loop with the outcome."""
 
     async def result(self) -> Any:
         await self.done.wait()
@@ -66,7 +67,7 @@ class GroupThread:
     def submit(self, request: object) -> Job:
         if not self._waiting and not self._group:
             self._loop.soon(self._hand_over)
-        job = Job(request)
+        job = Job(request, self._loop.latch())
         self._waiting.append(job)
         return job
 

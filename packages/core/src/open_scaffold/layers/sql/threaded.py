@@ -13,8 +13,8 @@ import anyio
 
 from open_scaffold.domain.errors import ScaffoldError, StoreError
 from open_scaffold.layers.sql.driver import Batch, Rows
-from open_scaffold.layers.sql.loop import running_loop
-from open_scaffold.layers.sql.thread import GroupThread
+from open_scaffold.engine.loop import running_loop
+from open_scaffold.layers.sql.thread import PENDING, GroupThread
 
 logger = logging.getLogger("open_scaffold")
 
@@ -80,7 +80,7 @@ class ThreadedDatabase(abc.ABC):
         except BaseException:
             if undo is not None:
                 job.afterwards = functools.partial(self._undo, undo)
-                if job.done.is_set():
+                if job.outcome is not PENDING:
                     job.afterwards(job.outcome)
             raise
         return rows

@@ -1,14 +1,16 @@
-"""Callbacks on the running event loop.
+"""The two things that are taken from asyncio or trio directly, and not through anyio.
 
-anyio offers none, only tasks. A task would need a task group around the database's whole life, and a caller's
+Callbacks: anyio offers only tasks. A task would need a task group around the database's whole life, and a caller's
 cancellation could stop it half way through a commit that other sessions share.
+
+Latches: a step waits three times, and anyio's event looks the loop up afresh for each, at thrice the cost.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 import anyio
@@ -16,7 +18,17 @@ import anyio
 Callback = Callable[[], object]
 
 
+class Latch(Protocol):
+    """An event for one waiter, who waits once."""
+
+    def set(self) -> None: ...
+
+    def wait(self) -> Awaitable[None]: ...
+
+
 class Loop(Protocol):
+    def latch(self) -> Latch: ...
+
     def soon(self, callback: Callback) -> None:
         """Call it once the tasks that are ready now have run."""
 
@@ -30,9 +42,26 @@ def running_loop() -> Loop:
     return _AsyncioLoop() if anyio.get_cancelled_exc_class() is asyncio.CancelledError else _TrioLoop()
 
 
+class _AsyncioLatch:
+    __slots__ = ("_future",)
+
+    def __init__(self, future: asyncio.Future[None]) -> None:
+        self._future = future
+
+    def set(self) -> None:
+        if not self._future.done():
+            self._future.set_result(None)
+
+    def wait(self) -> Awaitable[None]:
+        return self._future
+
+
 class _AsyncioLoop:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
+
+    def latch(self) -> Latch:
+        return _AsyncioLatch(self._loop.create_future())
 
     def soon(self, callback: Callback) -> None:
         self._loop.call_soon(callback)
@@ -51,6 +80,9 @@ class _TrioLoop:
 
         self._trio = trio
         self._token = trio.lowlevel.current_trio_token()
+
+    def latch(self) -> Latch:
+        return self._trio.Event()
 
     def soon(self, callback: Callback) -> None:
         self._token.run_sync_soon(callback)
