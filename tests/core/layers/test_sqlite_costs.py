@@ -97,7 +97,7 @@ async def test_a_fork_copies_nothing_and_space_goes_with_the_last_sharer(databas
 
 
 async def plans(database, statements):
-    found = await database.read(*(Statement(f"EXPLAIN QUERY PLAN {sql}", values) for sql, values, _ in statements))
+    found = await database.read(*(Statement(f"EXPLAIN QUERY PLAN {each.sql}", each.values) for each in statements))
     return [" ".join(row[-1] for row in rows) for rows in found]
 
 

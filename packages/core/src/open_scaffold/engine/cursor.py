@@ -118,7 +118,9 @@ class Round(msgspec.Struct, frozen=True):
     started: int = 0
     active: int = 0
     """Started slots with no outcome."""
-    outcomes: PMap[int, Outcome] = pmap()
+    outcomes: PVector[Outcome | None] = pvector()
+    """For each started slot, its outcome until that is applied."""
+    unapplied: int = 0
     applied: int = 0
     """No slot below this has an outcome left to apply."""
     failed: tuple[int, ...] = ()
@@ -135,6 +137,21 @@ class Round(msgspec.Struct, frozen=True):
     @property
     def untouched(self) -> bool:
         return not self.started and self.fanout is None and self.question is None
+
+    def outcome(self, slot: int) -> Outcome:
+        outcome = self.outcomes[slot]
+        assert outcome is not None
+        return outcome
+
+    @property
+    def next_outcome(self) -> Outcome:
+        in_turn = self.outcomes[self.applied] if self.applied < self.started else None
+        return in_turn or next(filter(None, self.outcomes))
+
+    @property
+    def failures(self) -> list[Outcome]:
+        """Those not yet applied, lowest slot first."""
+        return [outcome for slot in sorted(self.failed) if (outcome := self.outcomes[slot])]
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -202,7 +219,7 @@ class Cursor(msgspec.Struct, frozen=True):
     @property
     def children(self) -> list[ChildCall]:
         """The calls whose child has not completed."""
-        failed = (outcome.call for outcome in self.round.outcomes.values() if outcome.error)
+        failed = (outcome.call for outcome in self.round.failures)
         return [call for call in (*self.calls.values(), *failed) if isinstance(call, ChildCall) and call.session_id]
 
 

@@ -72,8 +72,8 @@ def _advance(scene: Scene, phase: Phase[Any]) -> Move | None:
         return None
     if halted:
         return _halt(scene, phase)
-    if now.outcomes:
-        return _apply_outcome(scene, phase, now.outcomes.get(now.applied) or now.outcomes[min(now.outcomes)])
+    if now.unapplied:
+        return _apply_outcome(scene, phase, now.next_outcome)
     if phase.human is not None and now.question is None and now.timer is None:
         return ask(scene, phase.human)
     if now.question is not None and not now.answered:
@@ -184,14 +184,14 @@ def _is_done(scene: Scene, until: Callable[[Any], object]) -> bool:
 def _halt(scene: Scene, phase: Phase[Any]) -> Move:
     """A call failed, and the rest have finished."""
     now = scene.cursor.round
-    failures = [now.outcomes[slot] for slot in sorted(now.failed) if slot in now.outcomes]
+    failures = now.failures
     if now.over_budget:
         spent = [each for each in failures if each.error and each.error["code"] == BudgetExceeded.code]
         return _fail(_error_of(scene, spent[0]), spent if phase.on_item_error else failures)
-    if phase.on_error is not None and len(failures) < len(now.outcomes):
+    if phase.on_error is not None and len(failures) < now.unapplied:
         # The round is about to be left, so what did finish goes into the state first.
-        slot = next(slot for slot in range(now.applied, now.started) if slot in now.outcomes and slot not in now.failed)
-        return _apply_outcome(scene, phase, now.outcomes[slot])
+        later = (now.outcomes[slot] for slot in range(now.applied, now.started))
+        return _apply_outcome(scene, phase, next(each for each in later if each and each.error is None))
     return _recover(scene, phase, _error_of(scene, failures[0]), failures)
 
 

@@ -106,7 +106,7 @@ def _check_round(workflow: Workflow[Any], name: str, cursor: Cursor) -> None:
         return
     if (now.fanout and now.fanout.width) != (phase.for_each and len(phase.works)):
         raise refuse("its for_each, or how many works that runs, has changed")
-    for call in (*cursor.calls.values(), *(outcome.call for outcome in now.outcomes.values())):
+    for call in (*cursor.calls.values(), *(outcome.call for outcome in now.outcomes if outcome)):
         if not isinstance(call, ToolRun):
             index = call.slot % now.fanout.width if now.fanout else call.slot
             work = phase.works[index] if index < len(phase.works) else None

@@ -91,12 +91,13 @@ def _failed(cursor: Cursor, failed: ev.WorkflowFailed, _: str) -> Cursor:
     """The calls that it failed over open again, with their finished turns and fresh attempts, for a resume to run."""
     for slot in map(slot_of, failed.unfinished):
         now = cursor.round
-        call = replace(now.outcomes[slot].call, failures=0, wake_at=None)
+        call = replace(now.outcome(slot).call, failures=0, wake_at=None)
         if isinstance(call, AgentCall):
             call = _without_prompt(replace(call, repairs=0, model=None))
         cursor = _with_round(
             _with_call(cursor, call),
-            outcomes=now.outcomes.remove(slot),
+            outcomes=now.outcomes.set(slot, None),
+            unapplied=now.unapplied - 1,
             active=now.active + 1,
             applied=min(now.applied, slot),
             failed=tuple(other for other in now.failed if other != slot),
@@ -112,8 +113,10 @@ def _forked(cursor: Cursor, forked: ev.WorkflowForked, _: str) -> Cursor:
         if call.id in cursor.calls:
             cursor = _with_call(cursor, own)
         else:
-            outcomes = cursor.round.outcomes
-            cursor = _with_round(cursor, outcomes=outcomes.set(call.slot, replace(outcomes[call.slot], call=own)))
+            now = cursor.round
+            cursor = _with_round(
+                cursor, outcomes=now.outcomes.set(call.slot, replace(now.outcome(call.slot), call=own))
+            )
     return replace(cursor, parent=forked.parent, stopped="paused", pausing=False, error=None, reason=None)
 
 
@@ -166,10 +169,10 @@ def _state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
             return replace(cursor, calls=pmap(calls), state_version=update.version or cursor.state_version)
     if now.response is not None and not now.answered:
         return _with_round(cursor, answered=True)
-    if not now.outcomes:
+    if not now.unapplied:
         return replace(cursor, signals=cursor.signals[1:])
-    slot = slot_of(update.call) if update.call else min(now.outcomes)
-    return _with_round(cursor, outcomes=now.outcomes.remove(slot), applied=slot + 1)
+    slot = slot_of(update.call) if update.call else now.next_outcome.call.slot
+    return _with_round(cursor, outcomes=now.outcomes.set(slot, None), unapplied=now.unapplied - 1, applied=slot + 1)
 
 
 # Questions
@@ -360,10 +363,10 @@ def _child_completed(cursor: Cursor, completed: ev.ChildCompleted, event_id: str
 
 
 def _begun(cursor: Cursor, call: Call) -> Cursor:
-    if (earlier := cursor.calls.get(call.id)) is not None:
-        return _with_call(cursor, replace(earlier, event_id=call.event_id, wake_at=None))
     now = cursor.round
-    now = replace(now, started=now.started + 1, active=now.active + 1)
+    if now.active and call.id in cursor.calls:
+        return _with_call(cursor, replace(cursor.calls[call.id], event_id=call.event_id, wake_at=None))
+    now = replace(now, started=now.started + 1, active=now.active + 1, outcomes=now.outcomes.append(None))
     return replace(cursor, calls=cursor.calls.set(call.id, call), round=now)
 
 
@@ -377,8 +380,11 @@ def _unstarted(failed: ev.StepFailed | ev.AgentFailed | ev.ChildFailed, event_id
 
 def _finished(cursor: Cursor, outcome: Outcome) -> Cursor:
     now = cursor.round
-    now = replace(now, active=now.active - 1, outcomes=now.outcomes.set(outcome.call.slot, outcome))
-    return replace(cursor, calls=cursor.calls.remove(outcome.call.id), round=now)
+    outcomes = now.outcomes.set(outcome.call.slot, outcome)
+    now = replace(now, active=now.active - 1, outcomes=outcomes, unapplied=now.unapplied + 1)
+    # An emptied map would keep the buckets of the widest fan-out, and every later round would walk them.
+    calls = cursor.calls.remove(outcome.call.id) if len(cursor.calls) > 1 else pmap()
+    return replace(cursor, calls=calls, round=now)
 
 
 def _after_turn(call: AgentCall, said: Message, turn: ev.AgentReplied | ev.AgentCompleted) -> AgentCall:

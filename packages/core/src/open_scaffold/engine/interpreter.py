@@ -168,7 +168,7 @@ class Interpreter:
 
     def _owes_update(self) -> bool:
         now = self.journal.cursor.round
-        return bool(now.outcomes) and not now.active and not now.failed
+        return now.unapplied > 0 and not now.active and not now.failed
 
     async def _work(self, call_id: str) -> None:
         session = self.session

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 from msgspec.structs import replace
-from returns.result import Failure, Result
+from returns.result import Result, Success
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import ScaffoldError, StoreError
@@ -191,8 +191,8 @@ async def _persist(write: Callable[[], Awaitable[Result[T, ScaffoldError]]]) -> 
     began = time.monotonic()
     for delay in _WRITE_RETRY_DELAYS:
         result: Result[T, ScaffoldError] = await write()
-        if not isinstance(result, Failure):
-            return unwrap(result)
+        if type(result) is Success:
+            return result.unwrap()  # type: ignore[no-any-return]
         error = result.failure()
         if not (isinstance(error, StoreError) and error.retryable) or time.monotonic() - began > _SLOW_FAILURE:
             raise error

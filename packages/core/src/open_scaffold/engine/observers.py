@@ -175,7 +175,7 @@ class Observation:
 
 def _completion(session: Session, completed: ev.AgentCompleted) -> AgentInfo:
     scene, slot = session.scene(), slot_of(completed.call)
-    outcome = scene.cursor.round.outcomes[slot]
+    outcome = scene.cursor.round.outcome(slot)
     call, output = outcome.call, completed.output
     assert isinstance(call, AgentCall)
     with suppress(StateError):  # the update will report it

@@ -229,7 +229,9 @@ class InMemoryEventStore:
                 if shared > source.info.length:
                     raise rules.fork_past_end(new.shares, shared, source.info.length)
                 chunks = [
-                    Chunk(start, min(stop, shared), json) for start, stop, json in source.chunks if start < shared
+                    Chunk(each.start, min(each.stop, shared), each.json)
+                    for each in source.chunks
+                    if each.start < shared
                 ]
             created[info.id] = _Session(
                 info,

@@ -7,7 +7,7 @@ import hashlib
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -27,7 +27,7 @@ _sorting_encoder = msgspec.json.Encoder(order="sorted")
 _entries = msgspec.json.Decoder(list[tuple[str, str, datetime, str | None, msgspec.Raw]])
 
 
-class Chunk(NamedTuple):
+class Chunk(msgspec.Struct, frozen=True, gc=False):
     """The events from `start` up to `stop`, as a JSON array of `[id, name, timestamp, causedBy, payload]`."""
 
     start: int

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+import msgspec
 
 Rows = list[tuple[Any, ...]]
 
 
-class Statement(NamedTuple):
+class Statement(msgspec.Struct, frozen=True, gc=False):
     """SQL with a `?` for each value. A `guard` that changes no row refuses its whole batch."""
 
     sql: str
     values: Sequence[object] = ()
     guard: bool = False
+    merges: bool = False
+    """It can be run as one with its like from other batches: it has all its values in one `VALUES` row, on a line of
+    its own, and returns nothing. As a guard, it changes one row."""
 
 
-class Batch(NamedTuple):
+class Batch(msgspec.Struct, frozen=True, gc=False):
     """One write, all or nothing. No statement depends on what another returns, so it can be sent in one piece."""
 
     statements: Sequence[Statement]

@@ -22,7 +22,7 @@ from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql import queries, writes
 from open_scaffold.layers.sql.driver import Batch, Database, Rows
 from open_scaffold.layers.sql.packing import unpack
-from open_scaffold.layers.sql.stream import Stream
+from open_scaffold.layers.sql.tail import Tail
 from open_scaffold.layers.store_rules import as_result
 from open_scaffold.services.store import Lease, NewSession, Ready, SessionQuery
 
@@ -35,7 +35,8 @@ _SESSIONS_PER_TURN = 500
 class EventStoreLive:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._streams: dict[Lease, Stream] = {}
+        self._tails: dict[str, Tail] = {}
+        """Of the sessions that are leased here."""
 
     @as_result
     async def create(self, sessions: Sequence[NewSession]) -> None:
@@ -53,6 +54,7 @@ class EventStoreLive:
         if rows := await database.write(
             await writes.begin(database, session), undo=writes.disown(database, session_id)
         ):
+            self._tails[session_id] = Tail(running=session.info.status == "running")
             return Lease(session_id, rows[0][0])
         raise await self._why_not_created([session])
 
@@ -60,6 +62,7 @@ class EventStoreLive:
     async def acquire(self, session_id: str) -> Lease:
         database = self._database
         if rows := await database.write(writes.acquire(database, session_id), undo=writes.disown(database, session_id)):
+            self._tails.pop(session_id, None)
             return Lease(session_id, rows[0][0])
         await self._columns(session_id, "log")
         raise rules.busy(session_id)
@@ -71,12 +74,15 @@ class EventStoreLive:
         database, session_id = self._database, lease.session_id
         start = rules.first_position(events, info)
         if start is not None:
-            stream = self._streams.pop(lease, None) or Stream()
-            batch = await writes.append(database, lease, start, stream.chunks_for(events), info, last_taken)
-            if rows := await database.write(batch):
-                if stream:
-                    self._streams[lease] = stream
-                return bool(rows[0][0])
+            tail = self._tails.pop(session_id, None) or Tail(running=False)
+            chunks, running = tail.chunks_for(events), info.status == "running"
+            runs_on, tail.running = tail.running and running and last_taken is None, running
+            rows = await database.write(await writes.run_on(database, lease, start, chunks, info)) if runs_on else None
+            if rows is None:
+                rows = await database.write(await writes.append(database, lease, start, chunks, info, last_taken))
+            if rows is not None:
+                self._tails[session_id] = tail
+                return bool(rows and rows[0][0])
         owner, epoch, length, has_letters = await self._columns(session_id, "owner, epoch, length, posted > taken")
         if (owner, epoch) != (database.owner, lease.epoch):
             raise rules.fenced_out(session_id)
@@ -87,7 +93,7 @@ class EventStoreLive:
 
     @as_result
     async def release(self, lease: Lease) -> bool:
-        self._streams.pop(lease, None)
+        self._tails.pop(lease.session_id, None)
         batch = writes.release(self._database, lease)
         try:
             rows = await self._database.write(batch)

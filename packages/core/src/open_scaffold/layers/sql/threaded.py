@@ -7,13 +7,14 @@ import functools
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
+import msgspec
 
 from open_scaffold.domain.errors import ScaffoldError, StoreError
-from open_scaffold.layers.sql.driver import Batch, Rows
 from open_scaffold.engine.loop import running_loop
+from open_scaffold.layers.sql.driver import Batch, Rows
 from open_scaffold.layers.sql.thread import PENDING, GroupThread
 
 logger = logging.getLogger("open_scaffold")
@@ -28,7 +29,7 @@ _IDS_PER_REPORT = 500
 _NOTHING = Batch(())
 
 
-class _Write(NamedTuple):
+class _Write(msgspec.Struct, frozen=True, gc=False):
     batch: Batch
     asked_at: float
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from anyio.lowlevel import checkpoint
 
@@ -20,6 +20,15 @@ from open_scaffold.services.store import Lease, NewSession
 _LOG = "(SELECT log FROM sessions WHERE id = ?)"
 # `|| ''` keeps the planner off the index of all that the owner holds.
 _HELD = "id = ? AND owner || '' = ?"
+_NUMBER = "CAST(? AS BIGINT)"
+_RUN_ON = (
+    "UPDATE sessions SET length = column1, updated_at = column2, info = column3 FROM (VALUES"
+    f"\n({_NUMBER}, {_NUMBER}, ?, ?, ?, {_NUMBER}, {_NUMBER})\n"
+    ") AS given WHERE id = column4 AND owner || '' = column5 AND epoch = column6 AND length = column7"
+    " AND status || '' = 'running' AND posted = taken"
+)
+_ADD_CHUNK = f"INSERT INTO chunks (log, start, stop, size, data) VALUES\n({_LOG}, ?, ?, ?, ?)\n"
+_DROP_CHUNKS = f"DELETE FROM chunks WHERE log = {_LOG} AND start >= ?"
 _CHUNKS_PER_TURN = 8
 
 
@@ -92,7 +101,7 @@ def release(database: Database, lease: Lease) -> Batch:
 
 
 async def append(
-    database: Database, lease: Lease, start: int, chunks: Iterable[Chunk], info: SessionInfo, last_taken: str | None
+    database: Database, lease: Lease, start: int, chunks: Sequence[Chunk], info: SessionInfo, last_taken: str | None
 ) -> Batch:
     """Continue a log of length `start`. A chunk that begins earlier replaces the rows that it covers."""
     advance = Statement(
@@ -104,6 +113,18 @@ async def append(
     )
     added = await _add_chunks(lease.session_id, chunks, start)
     return Batch([advance, *added], [lease.session_id], queries.has_letters(lease.session_id))
+
+
+async def run_on(database: Database, lease: Lease, start: int, chunks: Sequence[Chunk], info: SessionInfo) -> Batch:
+    """The commonest `append`: the session was running and still is. It is refused if a letter waits.
+
+    It leaves the indexes by status alone, and merges with those of other sessions.
+    """
+    summary = (info.length, microseconds(info.updated_at), stored_form.encode_info(info))
+    advance = Statement(
+        _RUN_ON, (*summary, lease.session_id, database.owner, lease.epoch, start), guard=True, merges=True
+    )
+    return Batch([advance, *await _add_chunks(lease.session_id, chunks, start)], [lease.session_id])
 
 
 def post(session_id: str, letter: Letter) -> Batch:
@@ -148,12 +169,12 @@ def _summary(info: SessionInfo) -> tuple[object, ...]:
 
 
 async def _add_chunks(session_id: str, chunks: Iterable[Chunk], stored: int = 0) -> list[Statement]:
-    sql = f"INSERT INTO chunks (log, start, stop, size, data) VALUES ({_LOG}, ?, ?, ?, ?)"
     statements = []
-    for start, stop, json in chunks:
-        if start < stored:
-            statements.append(Statement(f"DELETE FROM chunks WHERE log = {_LOG} AND start >= ?", (session_id, start)))
-        statements.append(Statement(sql, (session_id, start, stop, len(json), await pack(json))))
+    for chunk in chunks:
+        if chunk.start < stored:
+            statements.append(Statement(_DROP_CHUNKS, (session_id, chunk.start)))
+        values = (session_id, chunk.start, chunk.stop, len(chunk.json), await pack(chunk.json))
+        statements.append(Statement(_ADD_CHUNK, values, merges=True))
         if len(statements) % _CHUNKS_PER_TURN == 0:
             await checkpoint()
     return statements

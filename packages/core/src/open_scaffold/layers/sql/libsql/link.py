@@ -129,7 +129,7 @@ class LibsqlLink(Link):
         try:
             self._client = self._client or new_client(self._address)
             async with asyncio.timeout(seconds):
-                found = await self._client.batch([(sql, list(values)) for sql, values, _ in statements])  # type: ignore[arg-type]
+                found = await self._client.batch([(each.sql, list(each.values)) for each in statements])  # type: ignore[arg-type]
             return [[row.astuple() for row in result.rows] for result in found]
         except (UnicodeError, OverflowError) as error:
             return self.turned_down(self._clean(error))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from open_scaffold.domain.errors import ScaffoldError
+from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.sqlite import files
 from open_scaffold.layers.sql.sqlite.owners import Owners
@@ -68,40 +70,43 @@ class Connection:
         try:
             if len(statements) > 1:
                 self._cursor.execute("BEGIN")
-            return [self._cursor.execute(sql, values).fetchall() for sql, values, _ in statements]
+            return [self._cursor.execute(each.sql, each.values).fetchall() for each in statements]
         finally:
             self._roll_back()
 
     def _commit(self, batches: Sequence[Batch]) -> list[Outcome]:
         self._alive.clear()
         outcomes: list[Outcome] = []
-        changes: list[str] = []
-        wrote = False
-        for batch in batches:
-            outcomes.append(rows := self._apply(batch.statements))
-            if rows is not None and batch.statements:
-                wrote = True
-                changes += batch.changes
-        if not wrote:
+        for shape, alike in itertools.groupby(batches, _shape):
+            run = list(alike)
+            if shape and len(run) > 1 and self._apply(_merged(run), len(run)) is not None:
+                outcomes += [[] for _ in run]
+            else:
+                outcomes += [self._apply(batch.statements) for batch in run]
+        written = [
+            batch for batch, rows in zip(batches, outcomes, strict=True) if rows is not None and batch.statements
+        ]
+        if not written:
             self._roll_back()
             return outcomes
         if self._path is not None:
-            self._note(changes)
+            self._note([session_id for batch in written for session_id in batch.changes])
         self._cursor.execute("COMMIT")
         self.commits += 1
         return outcomes
 
-    def _apply(self, statements: Sequence[Statement]) -> Rows | None:
+    def _apply(self, statements: Sequence[Statement], count: int = 1) -> Rows | None:
+        """The statements of `count` batches. Gives None, with nothing changed, if a guard changes fewer rows."""
         cursor = self._cursor
-        # A guard that comes first leaves nothing to take back.
-        savepoint = any(statement.guard for statement in statements[1:])
+        # One batch's guard that comes first leaves nothing to take back.
+        savepoint = count > 1 or any(statement.guard for statement in statements[1:])
         if savepoint:
             cursor.execute("SAVEPOINT batch")
         rows: Rows = []
         refused = False
-        for sql, values, guard in statements:
-            rows += cursor.execute(sql, values).fetchall()
-            if refused := guard and not cursor.rowcount:
+        for statement in statements:
+            rows += cursor.execute(statement.sql, statement.values).fetchall()
+            if refused := statement.guard and cursor.rowcount < count:
                 break
         if savepoint:
             if refused:
@@ -116,8 +121,8 @@ class Connection:
             sql = "DELETE FROM changes WHERE number <= (SELECT MAX(number) FROM changes) - ?"
             self._cursor.execute(sql, (CHANGES_KEPT,))
         self._unpruned += len(session_ids)
-        sql = "INSERT INTO changes (owner, session_id) VALUES (?, ?)"
-        self._cursor.executemany(sql, [(self._owners.me, session_id) for session_id in session_ids])
+        sql = "INSERT INTO changes (owner, session_id) SELECT ?, value FROM json_each(?)"
+        self._cursor.execute(sql, (self._owners.me, stored_form.encode(session_ids).decode()))
 
     def _roll_back(self) -> None:
         self._cursor.connection.rollback()
@@ -141,3 +146,19 @@ class Connection:
                 time.sleep(0.0005 if waited < 1 else 0.005)
         finally:
             self.waiting_for_lock = False
+
+
+def _shape(batch: Batch) -> list[str] | None:
+    """Equal for batches that can be merged."""
+    shape = [statement.sql for statement in batch.statements if statement.merges]
+    return shape if len(shape) == len(batch.statements) else None
+
+
+def _merged(batches: Sequence[Batch]) -> list[Statement]:
+    """After each statement this thread must win the GIL back from the event loop, so a group needs few of them."""
+    merged = []
+    for alike in zip(*(batch.statements for batch in batches), strict=True):
+        before, row, after = alike[0].sql.split("\n")
+        sql = f"{before} {', '.join([row] * len(alike))} {after}"
+        merged.append(Statement(sql, [value for each in alike for value in each.values], alike[0].guard))
+    return merged

@@ -90,6 +90,7 @@ def prepare(connection: sqlite3.Connection, path: Path | None) -> None:
     connection.execute("PRAGMA page_size = 1024")
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA journal_size_limit = 16777216")
+    connection.execute("PRAGMA temp_store = MEMORY")  # or a savepoint around a group spills into a file
     if not created:
         with connection:
             connection.execute("BEGIN IMMEDIATE")
