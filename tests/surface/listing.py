@@ -10,8 +10,12 @@ import anyio
 import attrs
 import msgspec
 
+from open_scaffold_board.life import life_workflow
+from open_scaffold_board.settings import Settings
 from open_scaffold_cli.listing import all_commands
 from open_scaffold_cli.root import _load
+from open_scaffold_pilot import change, intent, measure, mission, planning
+from open_scaffold_pilot.stages.task import task
 from open_scaffold_server import create_app
 from tests.server.hosts import over_asgi
 
@@ -23,7 +27,7 @@ MODULES = [
         "open_scaffold.providers",
         "open_scaffold.services",
     ],
-    *["open_scaffold_cli.kit", "open_scaffold_client", "open_scaffold_server", "open_scaffold_temporal"],
+    *["open_scaffold_client", "open_scaffold_pilot", "open_scaffold_server", "open_scaffold_temporal"],
     "open_scaffold_testing",
 ]
 # Users are handed these, and never build them. Only what the docs name is promised.
@@ -100,8 +104,17 @@ async def http():
     return lines
 
 
+def stored_by_apps():
+    """The board and the pilot resume sessions that an earlier release began."""
+    for flow in (life_workflow(None, Settings(), None, None), mission, intent, measure, planning, change, task):
+        yield from (f"workflow {flow.name} has the phase {name}" for name in flow.phases)
+        for name, schema in msgspec.json.schema(type(flow.initial_state))["$defs"].items():
+            yield from (f"workflow {flow.name} stores {name}.{key}" for key in schema.get("properties", {}))
+
+
 def surface():
     lines = anyio.run(http)
+    lines += stored_by_apps()
     for name in MODULES:
         lines += python(name, importlib.import_module(name))
     for name, listed in all_commands().items():

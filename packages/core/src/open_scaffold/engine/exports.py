@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,21 +23,27 @@ OnProgress = Callable[[int, int], object]
 
 
 async def export(runtime: Runtime, family: list[SessionInfo], path: Path, on_progress: OnProgress | None) -> None:
-    """The file appears whole or not at all."""
     manifest = Manifest(FORMAT, VERSION, [Entry(each.id, each.length, each.status) for each in family])
     done, total = 0, sum(each.length for each in family)
+    async with export_file(path, family[0].id) as file:
+        for each in family:
+            async for page in runtime.history.pages(each.id, 0, each.length):
+                lines = (write_line(event, None if at else manifest) for at, event in enumerate(page, done))
+                await file.write(b"".join(lines))
+                done += len(page)
+                if on_progress is not None:
+                    on_progress(done, total)
+
+
+@asynccontextmanager
+async def export_file(path: str | os.PathLike[str], session_id: str) -> AsyncIterator[anyio.AsyncFile[bytes]]:
+    """A file to write an export to. It appears under `path` whole, or not at all."""
     try:
-        path = await anyio.to_thread.run_sync(_checked_target, path)
+        path = await anyio.to_thread.run_sync(_checked_target, Path(path))
         partial = path.with_name(f".{secrets.token_hex(4)}.partial")
         try:
             async with await anyio.open_file(partial, "xb") as file:
-                for each in family:
-                    async for page in runtime.history.pages(each.id, 0, each.length):
-                        lines = (write_line(event, None if at else manifest) for at, event in enumerate(page, done))
-                        await file.write(b"".join(lines))
-                        done += len(page)
-                        if on_progress is not None:
-                            on_progress(done, total)
+                yield file
                 await file.flush()
                 await anyio.to_thread.run_sync(os.fsync, file.wrapped.fileno())
             await anyio.to_thread.run_sync(partial.replace, path)
@@ -45,7 +52,7 @@ async def export(runtime: Runtime, family: list[SessionInfo], path: Path, on_pro
     except OSError as error:
         raise StoreError(
             f"The export cannot be written to {path}: {error.strerror}. Check the free space and permissions there.",
-            session_id=family[0].id,
+            session_id=session_id,
         ) from error
 
 

@@ -26,7 +26,8 @@ from open_scaffold.domain.errors import (
     describe,
 )
 
-logger = logging.getLogger("open_scaffold")
+logger = logging.getLogger("open_scaffold.failures")
+"""For what is also an event, so that a program that shows the log can hide these."""
 
 _LONGEST_RETRY_AFTER = 86_400
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import ScaffoldError, StoreError
 from open_scaffold.domain.session import FINAL, Status
-from open_scaffold.engine import inbox
+from open_scaffold.engine import failures, inbox
 from open_scaffold.engine.agents import run_turn
 from open_scaffold.engine.children import Interpret, pass_down, run_child
 from open_scaffold.engine.cursor import AgentCall, ChildCall, StepCall, order_of
@@ -78,7 +78,7 @@ class Interpreter:
                 late = await journal.release()
         logger.debug("Session %s of %r is %s.", session.id, session.workflow.name, journal.info.status)
         if session.failure is not None:
-            logger.error("Session %s of %r failed: %s", session.id, session.workflow.name, session.failure)
+            failures.logger.error("Session %s of %r failed: %s", session.id, session.workflow.name, session.failure)
         if late and journal.cursor.stopped not in FINAL:
             await inbox.settle(runtime, session.id)
         if journal.cursor.stopped == "aborted":

@@ -31,6 +31,11 @@ _NO_PATH = re.compile(
 )
 
 
+def default_database() -> str:
+    """The address that is used when none is named."""
+    return os.environ.get("SCAFFOLD_DATABASE") or "./scaffold.db"
+
+
 @asynccontextmanager
 async def open_database(address: Address, *, lock_timeout: float = 30.0) -> AsyncIterator[Database]:
     """Open a database, creating its tables if need be. A lock or an outage is waited out for `lock_timeout` seconds."""

@@ -19,7 +19,7 @@ from open_scaffold.engine.runtime import Runtime
 from open_scaffold.engine.tasks import task_group
 from open_scaffold.layers.bus import EventBusLive
 from open_scaffold.layers.clock import SystemClock
-from open_scaffold.layers.database import open_database
+from open_scaffold.layers.database import default_database, open_database
 from open_scaffold.layers.sql import EventStoreLive, ProviderRecorderLive, StateSnapshotStoreLive
 from open_scaffold.providers.registry import ProviderRegistryLive
 from open_scaffold.services.bus import EventBus
@@ -30,10 +30,6 @@ from open_scaffold.services.store import EventStore, StateSnapshotStore
 
 if TYPE_CHECKING:
     import svcs
-
-
-def default_database() -> str:
-    return os.environ.get("SCAFFOLD_DATABASE") or "./scaffold.db"
 
 
 @asynccontextmanager
