@@ -9,11 +9,15 @@ from open_scaffold import (
     SessionNotFound,
     StateError,
     StepError,
+    append,
     compute_state_at,
     context,
     execute,
+    phase,
     resume,
     run,
+    step,
+    workflow,
 )
 from open_scaffold.engine.history import CURSOR, STATE
 from open_scaffold.services import unwrap
@@ -145,6 +149,42 @@ async def test_snapshots_spare_reading_and_can_be_lost_or_damaged(runtime):
     assert await events_read() > 10_000
     unwrap(await runtime.snapshots.delete(id))
     assert await events_read() > 10_000
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_large_state_is_read_from_snapshots_of_its_patches_whichever_are_lost(runtime):
+    async def number(state, item):
+        return item
+
+    count = phase(
+        run=step("count", run=number, update=append("out")), for_each=lambda _: range(7000), parallel=7000, next="end"
+    )
+    flow = workflow(
+        "large", initial_state={"text": "x" * 1_100_000, "out": []}, phases={"count": count, "end": phase.terminal()}
+    )
+    sessions, load, read, counts = runtime.sessions, runtime.snapshots.load, runtime.store.read, []
+    id = (await run(flow, runtime=runtime)).session_id
+    log, fork = await sessions.events(id), await sessions.fork(id, 20_500)
+    at, data = unwrap(await load(id, STATE.kind, len(log)))
+    assert at > 16_000
+    assert len(data) < 1_000_000
+
+    async def counted(*arguments):
+        result = await read(*arguments)
+        counts.append(len(unwrap(result)))
+        return result
+
+    async def events_read():
+        counts.clear()
+        assert await sessions.state(id) == compute_state_at(log)
+        assert await sessions.state(fork.id) == compute_state_at(log, 20_500)
+        return sum(counts)
+
+    runtime.store.read = counted
+    assert await events_read() < 8_000
+    before, _ = unwrap(await load(id, STATE.kind, at - 1))
+    unwrap(await runtime.snapshots.save(id, STATE.kind, before, b"{"))
+    assert await events_read() > 16_000
 
 
 async def test_delete_takes_the_children_and_refuses_a_child_alone(runtime):

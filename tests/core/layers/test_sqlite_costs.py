@@ -8,12 +8,13 @@ import anyio
 import pytest
 
 from open_scaffold.domain.events import Event, PhaseRepeated, StateUpdated, StepCompleted, StepStarted, TextDelta
+from open_scaffold.domain.session import Letter
 from open_scaffold.layers.care import check_database
 from open_scaffold.layers.database import open_database
 from open_scaffold.layers.sql import EventStoreLive, queries
 from open_scaffold.layers.sql.driver import Statement
 from open_scaffold.services.results import unwrap
-from open_scaffold.services.store import NewSession, SessionQuery
+from open_scaffold.services.store import Lease, NewSession, SessionQuery
 from open_scaffold_testing.samples import NOON, sample_events, sample_fork, sample_info, sample_session
 from tests.support.needs import missing
 
@@ -45,6 +46,23 @@ async def test_sessions_that_append_at_once_share_commits(database, store):
             tasks.start_soon(run, f"s{number}")
     assert database.commits < 50
     assert [info.length for info in unwrap(await store.list(SessionQuery()))] == [5] * 600
+
+
+async def test_in_a_shared_commit_each_append_gets_its_own_outcome(store):
+    leases = {name: unwrap(await store.begin(sample_session(name))) for name in ("plain", "stale", "posted", "twice")}
+    unwrap(await store.post("posted", Letter("pause:1", "pause")))
+    leases["stale"] = Lease("stale", leases["stale"].epoch - 1)
+    outcomes = []
+
+    async def add(name):
+        result = await store.append(leases[name], sample_events(name, 1, 2), sample_info(name, 2))
+        outcomes.append((name, result.value_or("refused")))
+
+    async with anyio.create_task_group() as tasks:
+        for name in (*leases, "twice"):
+            tasks.start_soon(add, name)
+    assert sorted(outcomes) == [("plain", False), ("posted", True), ("stale", "refused"), *[("twice", False)] * 2]
+    assert [len(unwrap(await store.read(name))) for name in leases] == [2, 1, 2, 2]
 
 
 async def test_a_step_is_one_commit_and_its_text_is_stored_once(database, store):

@@ -15,6 +15,7 @@ from open_scaffold.domain.session import Letter
 from open_scaffold.layers.care import check_database
 from open_scaffold.layers.database import open_database
 from open_scaffold.layers.sql import EventStoreLive
+from open_scaffold.layers.sql.driver import Statement
 from open_scaffold.layers.sql.sqlite.connection import CHANGES_KEPT
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import NewSession
@@ -122,7 +123,7 @@ async def test_a_watcher_that_fell_far_behind_misses_nothing(path, store):
             connection.executemany("INSERT INTO changes VALUES (NULL, 'x', 'noise')", [()] * CHANGES_KEPT)
     async with open_database(path) as other:
         unwrap(await EventStoreLive(other).create([sample_session("late")]))
-        assert (await other.read(("SELECT 1 FROM changes WHERE session_id = 'early'", (), False))) == [[]]
+        assert (await other.read(Statement("SELECT 1 FROM changes WHERE session_id = 'early'"))) == [[]]
     with anyio.CancelScope() as scope:
         await store.watch(lambda session_id: session_id == "early" and scope.cancel())
     assert scope.cancelled_caught

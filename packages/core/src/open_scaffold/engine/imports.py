@@ -20,9 +20,10 @@ from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.export_format import Entry, Line, read_line
 from open_scaffold.engine.exports import OnProgress, refuse_database
 from open_scaffold.engine.fold import fold
-from open_scaffold.engine.history import CURSOR, STATE, History, next_due
+from open_scaffold.engine.history import History
 from open_scaffold.engine.journal import summarise
 from open_scaffold.engine.opening import check_session_id
+from open_scaffold.engine.snapshots import SHORTEST_GAP, Mark
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import NewSession
 
@@ -184,9 +185,9 @@ class _Log:
 
     async def save_snapshots(self, history: History) -> None:
         """Or every read of a long log would fold it from its start."""
-        if self.cursor.length >= next_due():
-            await history.save(CURSOR, self.id, self.cursor, lambda: self.cursor)
-            await history.save(STATE, self.id, self.cursor, lambda: self._state)
+        if self.cursor.length >= SHORTEST_GAP:
+            await history.save_cursor(self.id, self.cursor)
+            await history.save_state(self.id, self.cursor, self._state, Mark())
 
     def as_new_session(self, exported_as: Status) -> NewSession:
         apply_patches(self._state, [])  # patches may have nested it too deeply

@@ -16,10 +16,10 @@ from returns.result import Result, Success
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import ScaffoldError, StoreError
 from open_scaffold.domain.session import FINAL, Letter, SessionInfo, Status
-from open_scaffold.domain.state import dump_state
 from open_scaffold.engine.cursor import Cursor, order_of
 from open_scaffold.engine.fold import fold
-from open_scaffold.engine.history import CURSOR, STATE, next_due
+from open_scaffold.engine.history import CURSOR
+from open_scaffold.engine.snapshots import Mark
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import Lease, NewSession
 
@@ -47,7 +47,7 @@ class Journal:
         self.state: Any = None
         """The typed state, where the workflow's code is at hand."""
         self.has_letters = lease is not None
-        self.cursor_due = self.state_due = next_due()
+        self.cursor_mark = self.state_mark = Mark()
         self.broken = False
         self._lease = lease
         self._writer = secrets.token_hex(6)
@@ -60,12 +60,12 @@ class Journal:
             lease = unwrap(await runtime.store.acquire(session_id))
         try:
             info = unwrap(await runtime.store.get(session_id))
-            cursor, due = await runtime.history.load(CURSOR, info)
+            cursor, mark = await runtime.history.load(CURSOR, info)
         except BaseException:
             await _release(runtime, lease)
             raise
         journal = cls(runtime, info, cursor, lease)
-        journal.cursor_due = due
+        journal.cursor_mark = mark
         return journal
 
     def emit(self, payload: ev.Payload, caused_by: str | None = None, name: str | None = None) -> ev.Event:
@@ -102,10 +102,10 @@ class Journal:
                 with anyio.CancelScope(shield=True), suppress(ScaffoldError):
                     await self._write(events, info, last_taken)
                 raise
-        if cursor.length >= self.cursor_due:
-            self.cursor_due = await self.runtime.history.save(CURSOR, info.id, cursor, lambda: cursor)
-        if cursor.length >= self.state_due and state is not None:
-            self.state_due = await self.runtime.history.save(STATE, info.id, cursor, lambda: dump_state(state))
+        if cursor.length >= self.cursor_mark.next_whole:
+            self.cursor_mark = await self.runtime.history.save_cursor(info.id, cursor)
+        if cursor.length >= self.state_mark.next_patched and state is not None:
+            self.state_mark = await self.runtime.history.save_state(info.id, cursor, state, self.state_mark)
         return events
 
     async def _write(self, events: list[ev.Event], info: SessionInfo, last_taken: str | None) -> None:

@@ -31,10 +31,11 @@ from open_scaffold.domain.usage import Budget
 from open_scaffold.domain.values import load_value, plain, store_value
 from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.deploys import configuration, continuation, upgraded_state
-from open_scaffold.engine.history import CURSOR, STATE, next_due
+from open_scaffold.engine.history import CURSOR, STATE
 from open_scaffold.engine.journal import Journal
 from open_scaffold.engine.scene import Move, Scene
 from open_scaffold.engine.session import Driver, Session
+from open_scaffold.engine.snapshots import Mark
 from open_scaffold.services.results import unwrap
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ async def _open_stored(runtime: Runtime, order: Order, info: SessionInfo) -> tup
         cursor = journal.cursor
         if cursor.state_version is None:
             return session, [] if cursor.stopped in FINAL else _late_start(session, order, first.payload)
-        data, journal.state_due = await runtime.history.load(STATE, journal.info)
+        data, journal.state_mark = await runtime.history.load(STATE, journal.info)
         journal.state, update = upgraded_state(workflow, cursor, data)
         if cursor.stopped in FINAL:
             return session, []
@@ -123,7 +124,7 @@ async def _open_stored(runtime: Runtime, order: Order, info: SessionInfo) -> tup
         if cursor.children and order.driver.parent is None:
             await check_children(runtime, workflow, info, thorough=False)
         if update is not None:  # the state is ahead of the log until this is played, so no snapshot may take it yet
-            journal.state_due = next_due(cursor.length)
+            journal.state_mark = Mark(cursor.length)
         return session, [Move(payload) for payload in (update, config) if payload is not None]
     except BaseException:
         await journal.release()

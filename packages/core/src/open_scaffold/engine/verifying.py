@@ -14,7 +14,7 @@ from open_scaffold.domain.definitions.work import Subflow
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import CannotResume, InvalidInput, ScaffoldError, SessionNotFound
 from open_scaffold.domain.session import FINAL, SessionInfo
-from open_scaffold.domain.state import apply_patches, dump_state
+from open_scaffold.domain.state import dump_state
 from open_scaffold.engine.cursor import Cursor, slot_of
 from open_scaffold.engine.decide import decide
 from open_scaffold.engine.deploys import current_name, upgraded_state
@@ -129,8 +129,7 @@ class _Replay:
         before, payload = self.cursor, event.payload
         self.cursor = fold(before, event)
         if isinstance(payload, ev.StateUpdated):
-            own = payload if payload.state is UNSET else replace(payload, state=apply_patches(payload.state, []))
-            self._logged = next_state(self._logged, replace(event, payload=own))
+            self._logged = next_state(self._logged, event)
         try:
             if isinstance(payload, ev.WorkflowStarted):
                 self._started = payload

@@ -15,10 +15,12 @@ class StateSnapshotStoreLive:
 
     @as_result
     async def save(self, session_id: str, kind: str, position: int, data: bytes) -> None:
+        # Unpacking takes most of a load's time, which only a much smaller row is worth.
+        packed = await pack(data)
         statement = Statement(
             "INSERT INTO snapshots (session_id, kind, position, size, data) VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT (session_id, kind, position) DO UPDATE SET size = excluded.size, data = excluded.data",
-            (session_id, kind, position, len(data), await pack(data)),
+            (session_id, kind, position, len(data), packed if 3 * len(packed) < 2 * len(data) else data),
         )
         self._database.write_later(Batch([statement]))
 

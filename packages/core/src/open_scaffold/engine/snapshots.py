@@ -1,0 +1,78 @@
+"""What a snapshot holds, and when the next is due. No I/O.
+
+A small value is saved whole every 2,000 events. Saving a large one that often would make disk quadratic, so its gaps
+widen with its size. For a state they widen only so far: between whole ones go snapshots of just its patches, which
+read several times faster than the events that they come from.
+"""
+
+from __future__ import annotations
+
+import typing
+from functools import cached_property
+from types import GenericAlias
+from typing import Any, Generic, TypeVar
+
+import attrs
+import msgspec
+from pyrsistent import PMap, pmap, pvector
+
+T = TypeVar("T")
+
+SHORTEST_GAP = 2_000
+_LONGEST_PATCHED_GAP = 8_000
+_BYTES_PER_EVENT = 128
+_PATCHES_PER_WHOLE = 3
+"""Once the patches to a whole snapshot are this many times its size, the next is whole again."""
+
+
+class Snapshot(msgspec.Struct, Generic[T], omit_defaults=True):
+    last_id: str
+    """Of the event before its position. It shows that the snapshot is of this log."""
+    value: T | None = None
+    since: int | None = None
+    """The position whose state `patches` apply to. None where `value` is whole."""
+    patches: list[dict[str, Any]] = []
+
+
+@attrs.frozen
+class Mark:
+    """A value's latest snapshot: its position, and the bytes of the last whole one and of the patches since."""
+
+    position: int = 0
+    whole: int = 0
+    patches: int = 0
+
+    def patched(self, position: int, size: int) -> Mark:
+        return Mark(position, self.whole, self.patches + size)
+
+    @cached_property
+    def next_whole(self) -> int:
+        return self.position + max(SHORTEST_GAP, self.whole // _BYTES_PER_EVENT)
+
+    @cached_property
+    def next_patched(self) -> int:
+        return min(self.next_whole, self.position + _LONGEST_PATCHED_GAP)
+
+    @property
+    def takes_patches(self) -> bool:
+        return self.next_patched < self.next_whole and self.patches < _PATCHES_PER_WHOLE * self.whole
+
+
+def encode(snapshot: Snapshot[Any]) -> bytes:
+    return msgspec.json.encode(snapshot, enc_hook=_to_builtin)
+
+
+def decode(data: bytes, kind: type[T]) -> Snapshot[T]:
+    """Raises `msgspec.DecodeError`."""
+    return msgspec.json.decode(data, type=Snapshot[kind], dec_hook=_persistent)  # type: ignore[valid-type]
+
+
+def _to_builtin(value: Any) -> Any:
+    return dict(value) if isinstance(value, PMap) else list(value)
+
+
+def _persistent(declared: Any, data: Any) -> Any:
+    held = typing.get_args(declared)
+    plain: Any = GenericAlias(dict if len(held) == 2 else list, held)
+    converted = msgspec.convert(data, plain, str_keys=True, dec_hook=_persistent)
+    return pmap(converted) if isinstance(converted, dict) else pvector(converted)
