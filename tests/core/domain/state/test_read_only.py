@@ -31,9 +31,12 @@ def test_a_write_at_any_depth_is_refused(kind, write):
     assert state == kind(**filled())
 
 
-def test_heapq_on_read_only_state_cannot_pass_for_logged_state():
-    state = freeze({"heap": [1]})
-    heapq.heappush(state["heap"], 0)
+@pytest.mark.parametrize(
+    "write", ["heappush(h, 9)", "heappop(h)", "heapify(h)", "heapreplace(h, 9)", "heappushpop(h, 9)"]
+)
+def test_heapq_on_read_only_state_is_reported(write):
+    state, _ = produce({"heap": [3, 1]}, lambda d: d["heap"].append(2))
+    exec(write, {**vars(heapq), "h": state["heap"]})
     with pytest.raises(StateError, match="heapq"):
         produce(state, lambda d: d["heap"].append(2))
 

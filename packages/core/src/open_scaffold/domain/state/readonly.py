@@ -59,7 +59,8 @@ def replacing(names: Iterable[str], method: Callable[..., Any]) -> Callable[[C],
 class StateList(list[Any]):
     """The layout that read-only and draft lists share, so that a draft turns read-only without a second copy."""
 
-    __slots__ = ("_length", "_scope", "_touched")
+    __slots__ = ("_first", "_length", "_scope", "_touched")
+    _first: Any
     _length: int
     _scope: Any
     _touched: set[int] | None
@@ -122,8 +123,7 @@ class ReadOnlySet(StateSet):
 def read_only_list(items: Iterable[Any]) -> ReadOnlyList:
     result = list.__new__(ReadOnlyList)
     list.extend(result, items)
-    result._length = len(result)
-    return result
+    return seal(result)
 
 
 def read_only_dict(entries: dict[Any, Any]) -> ReadOnlyDict:
@@ -139,9 +139,15 @@ def read_only_set(members: list[Any]) -> ReadOnlySet:
     return result
 
 
+def seal(items: ReadOnlyList) -> ReadOnlyList:
+    items._length = len(items)
+    items._first = items[0] if items else None
+    return items
+
+
 def check_intact(items: ReadOnlyList) -> None:
-    """`heapq` writes to a list without calling its methods. Such a write must not pass for logged state."""
-    if len(items) != items._length:
+    """`heapq` writes to a list without calling its methods. Nearly always, that changes its length or first item."""
+    if len(items) != items._length or (items and items[0] is not items._first):
         raise StateError(
             "A read-only list was changed outside a draft, probably by heapq. Use heapq on the draft, or on a copy."
         )

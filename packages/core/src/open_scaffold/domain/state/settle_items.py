@@ -13,7 +13,7 @@ from open_scaffold.domain.state.codec import READ_ONLY, Codec, Meter
 from open_scaffold.domain.state.containers import Items, Members, items_of
 from open_scaffold.domain.state.drafts import DraftList
 from open_scaffold.domain.state.persistent_drafts import DraftVector
-from open_scaffold.domain.state.readonly import ReadOnlyList, ReadOnlySet, read_only_set
+from open_scaffold.domain.state.readonly import ReadOnlyList, ReadOnlySet, read_only_set, seal
 from open_scaffold.domain.state.settle import Settlement, fingerprint, settle_whole
 
 _get: Callable[..., Any] = list.__getitem__
@@ -65,9 +65,8 @@ def _settle_list(work: Settlement, codec: Items, draft: Any, touched: list[int],
     if len(work.patches) == before:
         return old
     draft._scope = draft._touched = None
-    draft._length = len(draft)
     draft.__class__ = ReadOnlyList
-    return draft
+    return seal(draft)
 
 
 def _settle_vector(work: Settlement, codec: Items, draft: DraftVector, touched: list[int], old: Any, at: str) -> Any:
