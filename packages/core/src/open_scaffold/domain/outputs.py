@@ -8,7 +8,8 @@ import msgspec
 from open_scaffold.domain.errors import StateError
 from open_scaffold.domain.state import from_json, to_json
 
-_FENCED = re.compile(r"```[A-Za-z0-9]*\s*(.*?)```", re.DOTALL)
+# Possessive, or a fence that is never closed takes quadratic time.
+_FENCED = re.compile(r"```[A-Za-z0-9]*+\s*+(.*?)```", re.DOTALL)
 
 
 def read_output(text: str, declared: Any) -> Any:
