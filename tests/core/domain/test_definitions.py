@@ -1,11 +1,26 @@
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import attrs
 import pytest
 
-from open_scaffold import Budget, DefinitionError, Retry, agent, append, assign, human, phase, step, subflow, workflow
-from tests.support.flows import Post, blog, one_phase, writer
+from open_scaffold import (
+    Budget,
+    DefinitionError,
+    Retry,
+    Usage,
+    agent,
+    append,
+    assign,
+    human,
+    phase,
+    run,
+    step,
+    subflow,
+    workflow,
+)
+from tests.support.flows import Post, blog, one_phase, scripted, writer
 
 done = phase.terminal()
 noop = step("noop", run=lambda state: None)
@@ -40,6 +55,15 @@ WRONG = {
     "attempts must be a whole number": lambda: Retry(attempts=0),
     "takes no 'attemps'. Did you mean 'attempts'": lambda: Retry(attemps=3),
     "usd must be a number": lambda: Budget(usd=-1),
+    "tokens must be a whole number": lambda: Budget(tokens=1.5),
+    "not True": lambda: Budget(usd=True),
+    "Did you mean 'tokens'": lambda: Budget(token=5),
+    "Budget.*All is by keyword": lambda: Budget(5),
+    "Did you mean 'input_tokens'": lambda: Usage(inputTokens=5),
+    "Did you mean 'failed'": lambda: phase.terminal(faild=True),
+    "failed must be a bool": lambda: phase.terminal("done"),
+    r"start_phase is \['a'\]": lambda: workflow("w", initial_state={}, phases={"a": done}, start_phase=["a"]),
+    "has no signature": lambda: agent("a", model="x:y", prompt="hi", tools=[dict]),
     "next is missing": lambda: phase(run=noop),
     "Wrap a function": lambda: phase(run=print, next="x"),
     "Wrap it: subflow": lambda: phase(run=blog, next="x"),
@@ -80,6 +104,22 @@ def test_a_workflow_keeps_its_own_copy_of_the_initial_state():
     flow = one_phase(state)
     state["out"].append(1)
     assert flow.initial_state == {"out": []}
+
+
+async def test_a_budget_of_1e6_tokens_is_read_back():
+    async with scripted(lambda request: "") as runtime:
+        result = await run(one_phase({}, flow={"budget": Budget(tokens=1e6)}), runtime=runtime)
+        assert (await runtime.sessions.get(result.session_id)).budget == Budget(tokens=1_000_000)
+        assert await runtime.sessions.events(result.session_id)
+
+
+def test_a_steps_output_needs_only_its_return_annotation_resolved():
+    def typed(state: "OnlyForTheTypeChecker") -> "list[Other]": ...  # noqa: F821
+
+    def unknown(state) -> "attrs.Missing": ...
+
+    assert step("s", run=typed).output == list[Other]
+    assert step("s", run=unknown).output is Any
 
 
 def test_durations_are_seconds_or_timedeltas():

@@ -13,5 +13,15 @@ def test_an_error_comes_back_from_its_json_with_its_type_and_causes():
     assert str(back.__cause__.__cause__) == "boom"
 
 
+def test_an_error_may_be_among_its_own_causes():
+    error, other = StepError("a"), StepError("b")
+    error.__cause__, other.__cause__ = other, error
+    assert error.to_dict()["cause"] == StepError("b").to_dict()
+
+
+def test_an_exception_will_do_as_a_message():
+    assert StepError(ValueError("boom")).message == "boom"
+
+
 def test_an_error_can_be_copied():
     assert copy.copy(ProviderError("REFUSED", "no")).to_dict() == ProviderError("REFUSED", "no").to_dict()

@@ -35,6 +35,12 @@ def test_the_json_patch_suite(name):
         [{"op": "add", "path": "/b", "value": float("nan")}],
         [{"op": "move", "from": "/a", "path": "/a/0"}],
         [{"op": "remove", "path": "/a/-"}],
+        [{"op": "remove", "path": ""}],
+        [{"op": "add", "path": 1, "value": 1}],
+        [{"op": "add", "path": "a", "value": 1}],
+        [{"op": "add", "path": "/a/1/b", "value": 1}],
+        [{"op": "replace", "path": "/a/1", "value": 1}],
+        [{"op": "move", "from": "", "path": "/b"}],
         [{"op": "remove", "path": "/a/0/b"}],
     ],
 )

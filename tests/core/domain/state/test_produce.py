@@ -166,6 +166,8 @@ def test_a_draft_feels_real(state):
         ("d.extra['t'] = datetime.now()", "at /extra/t: .*Declare a field of type datetime"),
         ("d.extra[1] = 1", r"at /extra: .*dict\[int, ...\]"),
         ("d.extra['self'] = d.extra", "contains itself"),
+        ("d.best.name = 'x' * (2**26 + 1)", "at /best/name: it is larger than 64 MiB"),
+        ("d.numbers.append(d.numbers)", "at /numbers/4: expected int"),
         ("d.cuont = 1", "Did you mean 'count'"),
         ("del d.count", "cannot be deleted"),
     ],

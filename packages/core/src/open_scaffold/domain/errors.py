@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -31,7 +30,7 @@ class ScaffoldError(Exception):
         session_id: str | None = None,
         details: Mapping[str, Any] | None = None,
     ) -> None:
-        self.message = storable(message)
+        self.message = storable(str(message))
         super().__init__(self.message)
         self.session_id = session_id
         self.details = dict(details or {})
@@ -48,6 +47,10 @@ class ScaffoldError(Exception):
 
     def to_dict(self) -> dict[str, Any]:
         """The form that the log and the wire hold."""
+        return self._as_dict(())
+
+    def _as_dict(self, effects: tuple[BaseException, ...]) -> dict[str, Any]:
+        """`effects` are the errors that this one caused. `raise error from error` makes it one of its own causes."""
         data: dict[str, Any] = {
             "type": type(self).__name__,
             "code": self.code,
@@ -59,8 +62,10 @@ class ScaffoldError(Exception):
             data["sessionId"] = self.session_id
         if self.details:
             data["details"] = _json_form(self.details)
-        if isinstance(cause := self.__cause__, ScaffoldError):
-            data["cause"] = cause.to_dict()
+        cause, chain = self.__cause__, (*effects, self)
+        if isinstance(cause, ScaffoldError):
+            if cause not in chain:
+                data["cause"] = cause._as_dict(chain)
         elif cause is not None:
             data["cause"] = {"type": type(cause).__name__, "message": storable(_text(cause))}
         return data
@@ -280,11 +285,18 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {_text(error)}".removesuffix(": ")
 
 
+def nearest(wrong: object, valid: Iterable[str], likeness: float = 0.5) -> str | None:
+    """The valid name that is most like `wrong`, if any is that alike, from 0 to 1."""
+    import difflib  # only a name that is not found needs it
+
+    return next(iter(difflib.get_close_matches(str(wrong), valid, n=1, cutoff=likeness)), None)
+
+
 def suggest(wrong: object, valid: Iterable[str]) -> str:
     """The sentence that follows "there is no such name"."""
     names = list(valid)
-    if nearest := difflib.get_close_matches(str(wrong), names, n=1, cutoff=0.5):
-        return f"Did you mean {nearest[0]!r}?"
+    if (name := nearest(wrong, names)) is not None:
+        return f"Did you mean {name!r}?"
     return f"Choose from: {', '.join(map(repr, names))}." if names else "There are none."
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
+
 import msgspec
 
+from open_scaffold.domain.arguments import StructDefinition
 from open_scaffold.domain.errors import DefinitionError
 
 
-class Usage(msgspec.Struct, frozen=True, rename="camel"):
+class Usage(msgspec.Struct, metaclass=StructDefinition, frozen=True, rename="camel"):
     """Tokens and their cost. `input_tokens` includes the cached ones; `usd` is None where no price is known."""
 
     input_tokens: int = 0
@@ -30,16 +33,21 @@ class Usage(msgspec.Struct, frozen=True, rename="camel"):
         )
 
 
-class Budget(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Budget(msgspec.Struct, metaclass=StructDefinition, frozen=True, kw_only=True, omit_defaults=True):
     """The most that a session and its children may use. It is checked before each model call."""
 
     usd: float | None = None
     tokens: int | None = None
 
     def __post_init__(self) -> None:
-        for name, amount in (("usd", self.usd), ("tokens", self.tokens)):
-            if amount is not None and not (isinstance(amount, int | float) and 0 <= amount < float("inf")):
-                raise DefinitionError(f"Budget: {name} must be a number of 0 or more, not {amount!r}.")
+        for name, kind, wanted in (("usd", float, "a number"), ("tokens", int, "a whole number")):
+            if (amount := getattr(self, name)) is None:
+                continue
+            is_number = isinstance(amount, int | float) and not isinstance(amount, bool)
+            if not (is_number and 0 <= amount <= sys.float_info.max and (kind is float or amount % 1 == 0)):
+                raise DefinitionError(f"Budget: {name} must be {wanted} of 0 or more, not {amount!r}.")
+            # A budget is logged as it is, and `tokens=1e6` would not be read back as an int.
+            msgspec.structs.force_setattr(self, name, kind(amount))
 
     def spent_by(self, usage: Usage) -> str | None:
         """Which part `usage` has used up, in words."""

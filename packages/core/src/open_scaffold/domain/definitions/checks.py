@@ -1,48 +1,17 @@
 """The checks that the factories share. Each names the definition, the fault and the fix."""
 
-import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from types import UnionType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
-from open_scaffold.domain.errors import DefinitionError, StateError, suggest
+from open_scaffold.domain.arguments import factory as factory
+from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.state import check_type
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 Duration = float | timedelta
 LONGEST_DURATION = timedelta(days=365_000).total_seconds()
-
-
-def factory(build: Callable[P, T]) -> Callable[P, T]:
-    """Report a misspelt or missing argument as a `DefinitionError`, like every other fault of a definition."""
-    return _checked(build, build.__name__.strip("_"), " The name comes first; all else is by keyword.")
-
-
-def definition(kind: type[T]) -> type[T]:
-    """`factory`, for a class that users build themselves."""
-    kind.__init__ = _checked(kind.__init__, kind.__name__, "")  # type: ignore[method-assign]
-    return kind
-
-
-def _checked(build: Callable[P, T], label: str, hint: str) -> Callable[P, T]:
-    signature = inspect.signature(build)
-    names = [name for name in signature.parameters if name != "self"]
-
-    @functools.wraps(build)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
-        for name in kwargs.keys() - names:
-            raise DefinitionError(f"{label}() takes no {name!r}. {suggest(name, names)}")
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise DefinitionError(f"{label}(): {error}.{hint}") from None
-        return build(*args, **kwargs)
-
-    return checked
 
 
 def check_name(kind: str, name: object) -> None:

@@ -9,12 +9,12 @@ import attrs
 from msgspec import UNSET
 from pyrsistent import pvector
 
+from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import (
     Duration,
     check_callback,
     check_setting,
     check_storable,
-    factory,
     optional_seconds,
 )
 from open_scaffold.domain.errors import DefinitionError, StateError

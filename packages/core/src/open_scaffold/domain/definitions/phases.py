@@ -8,7 +8,8 @@ from typing import Any, Generic
 import attrs
 from pyrsistent import PVector, pvector
 
-from open_scaffold.domain.definitions.checks import Duration, check_callback, check_count, factory, seconds
+from open_scaffold.domain.arguments import factory
+from open_scaffold.domain.definitions.checks import Duration, check_callback, check_count, check_instance, seconds
 from open_scaffold.domain.definitions.human import Question
 from open_scaffold.domain.definitions.work import Agent, S, Step, Subflow, Work
 from open_scaffold.domain.errors import DefinitionError, ScaffoldError
@@ -120,8 +121,10 @@ class _PhaseFactory:
     __call__ = staticmethod(_phase)
 
     @staticmethod
+    @factory
     def terminal(failed: bool = False) -> Phase[Any]:
         """Ends the workflow: as completed, or with `failed=True` as failed."""
+        check_instance("phase.terminal()", "failed", failed, bool)
         return Phase(failed=failed)
 
 

@@ -2,7 +2,8 @@
 
 import attrs
 
-from open_scaffold.domain.definitions.checks import Duration, check_count, definition, seconds
+from open_scaffold.domain.arguments import definition
+from open_scaffold.domain.definitions.checks import Duration, check_count, seconds
 
 
 def _backoff(duration: Duration) -> float:

@@ -14,20 +14,20 @@ from typing import Any, Protocol, overload, runtime_checkable
 
 import attrs
 
+from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import (
     Duration,
     check_callback,
     check_instance,
     check_setting,
     check_storable,
-    factory,
     optional_seconds,
 )
 from open_scaffold.domain.definitions.retry import Retry
 from open_scaffold.domain.errors import DefinitionError, suggest
 from open_scaffold.domain.messages import ToolSpec
 from open_scaffold.domain.state import from_json, json_schema
-from open_scaffold.domain.state.hints import parameter_hint
+from open_scaffold.domain.state.hints import UNRESOLVED, annotation_of
 
 ApprovalRule = bool | Callable[..., bool]
 
@@ -166,13 +166,20 @@ def by_name(where: str, tools: Iterable[Tool]) -> dict[str, Tool]:
     return named
 
 
+def _parameters(where: str, fn: Callable[..., Any]) -> Iterable[inspect.Parameter]:
+    try:
+        return inspect.signature(fn).parameters.values()
+    except ValueError:
+        raise DefinitionError(f"{where}: {fn!r} has no signature. Wrap it in a function of your own.") from None
+
+
 def _arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
     fields: list[Any] = []
     inner = inspect.unwrap(getattr(fn, "func", fn))
     annotated = inner if inspect.isroutine(inner) else type(inner).__call__
     # What a partial has bound, such as a customer's id, is not the model's to change.
     bound = fn.keywords if isinstance(fn, functools.partial) else {}
-    for parameter in inspect.signature(fn).parameters.values():
+    for parameter in _parameters(where, fn):
         if parameter.name in bound:
             continue
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -180,8 +187,8 @@ def _arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
         if parameter.name == "self" and not fields:
             raise DefinitionError(f"{where} is a method with no object. Pass it bound, as in tool(desk.{name}).")
         try:
-            declared = parameter_hint(annotated, parameter.name)
-        except NameError as error:
+            declared = annotation_of(annotated, parameter.name)
+        except UNRESOLVED as error:
             raise DefinitionError(
                 f"{where}: an annotation cannot be resolved ({error}). Define it in the module."
             ) from None
@@ -227,7 +234,7 @@ def check_approval(where: str, approval: ApprovalRule, names: Collection[str]) -
     check_setting(where, "approval", approval, bool)
     if isinstance(approval, bool):
         return
-    for parameter in inspect.signature(approval).parameters.values():
+    for parameter in _parameters(where, approval):
         variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         if not variadic and parameter.default is parameter.empty and parameter.name not in names:
             raise DefinitionError(

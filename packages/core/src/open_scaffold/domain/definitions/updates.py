@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import check_name
 
 
@@ -33,12 +34,14 @@ class Append:
             target.append(value)
 
 
+@factory
 def assign(field: str) -> Assign:
     """An update that sets the state's `field` to the value."""
     check_name("the field to assign", field)
     return Assign(field)
 
 
+@factory
 def append(field: str) -> Append:
     """An update that adds the value to the state's list `field`. As a `transcript`, it adds each message."""
     check_name("the field to append to", field)

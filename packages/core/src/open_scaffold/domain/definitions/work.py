@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import typing
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, overload
@@ -11,6 +11,7 @@ import attrs
 from pyrsistent import pvector
 from typing_extensions import TypeVar
 
+from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import (
     Duration,
     check_callback,
@@ -19,7 +20,6 @@ from open_scaffold.domain.definitions.checks import (
     check_name,
     check_setting,
     check_storable,
-    factory,
     optional_seconds,
 )
 from open_scaffold.domain.definitions.retry import Retry
@@ -28,6 +28,7 @@ from open_scaffold.domain.definitions.updates import Append
 from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.messages import Message
 from open_scaffold.domain.state import check_type, json_schema
+from open_scaffold.domain.state.hints import UNRESOLVED, annotation_of
 
 if TYPE_CHECKING:
     from open_scaffold.domain.definitions.workflows import Workflow
@@ -298,8 +299,8 @@ def resolve(setting: object, *arguments: Any) -> Any:
 
 def _return_type(function: Callable[..., Any]) -> Any:
     try:
-        declared = typing.get_type_hints(function, include_extras=True).get("return", Any)
+        declared = annotation_of(inspect.unwrap(function), "return")
         check_type(declared)
-    except (NameError, TypeError, StateError):
+    except (*UNRESOLVED, StateError):
         return Any
     return declared

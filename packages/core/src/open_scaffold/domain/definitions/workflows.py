@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import MappingProxyType
@@ -11,18 +10,18 @@ from typing import Any, Generic
 import attrs
 from pyrsistent import PMap, pmap
 
+from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import (
     check_callback,
     check_count,
     check_instance,
     check_name,
     check_storable,
-    factory,
 )
 from open_scaffold.domain.definitions.phases import Phase, phase
 from open_scaffold.domain.definitions.updates import Append, Assign
 from open_scaffold.domain.definitions.work import S, Subflow, Work
-from open_scaffold.domain.errors import DefinitionError, InvalidInput, StateError, suggest
+from open_scaffold.domain.errors import DefinitionError, InvalidInput, StateError, nearest, suggest
 from open_scaffold.domain.state import (
     dump_state,
     field_names,
@@ -177,7 +176,7 @@ def _check_routes(where: str, built: Workflow[Any]) -> None:
         if isinstance(each.next, str):
             targets[f"the next of phase {name!r}"] = each.next
     for label, target in targets.items():
-        if target not in built.phases:
+        if not isinstance(target, str) or target not in built.phases:
             raise DefinitionError(f"{where}: {label} is {target!r}, which is no phase. {suggest(target, built.phases)}")
 
 
@@ -196,7 +195,7 @@ def _check_fields(where: str, built: Workflow[Any]) -> None:
         named = f"{type(update).__name__.lower()}({update.field!r})"
         if update.field not in fields:
             # A dict may gain keys, so there only a near miss counts as a misspelling.
-            if declared is not None or difflib.get_close_matches(update.field, fields, cutoff=0.7):
+            if declared is not None or nearest(update.field, fields, likeness=0.7):
                 raise DefinitionError(f"{where}: {named} names no field of the state. {suggest(update.field, fields)}")
         elif isinstance(update, Append):
             state = built.initial_state

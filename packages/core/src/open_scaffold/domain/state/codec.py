@@ -12,6 +12,7 @@ from open_scaffold.domain.errors import StateError
 Json: TypeAlias = Any
 """None, bool, int, float, str, or a list or str-keyed dict of them."""
 
+PRIMITIVES = frozenset({str, int, float, bool, type(None)})
 MAX_DEPTH = 100
 MAX_VALUE_BYTES = 64 * 1024 * 1024
 

@@ -13,6 +13,9 @@ from typing_extensions import get_type_hints
 
 from open_scaffold.domain.state.codec import Misfit
 
+UNRESOLVED = (NameError, TypeError, AttributeError, SyntaxError)
+"""What an annotation in text can raise."""
+
 
 def type_hints(cls: type) -> dict[str, Any]:
     try:
@@ -20,15 +23,15 @@ def type_hints(cls: type) -> dict[str, Any]:
             return get_type_hints(cls, include_extras=True)
         except NameError:
             return get_type_hints(cls, localns=dict(_local_names(cls)), include_extras=True)
-    except (NameError, TypeError, AttributeError, SyntaxError) as error:
+    except UNRESOLVED as error:
         raise Misfit(
             f"the annotations of {cls.__name__} cannot be resolved ({error}). Define or import the classes that they"
             " name at the top level of the module."
         ) from error
 
 
-def parameter_hint(function: Any, name: str) -> Any:
-    """One parameter's type. The other annotations may name what only a type checker imports."""
+def annotation_of(function: Any, name: str) -> Any:
+    """The type of one parameter, or of "return". The other annotations may name what only a type checker imports."""
     own = SimpleNamespace(__annotations__={name: getattr(function, "__annotations__", {}).get(name, Any)})
     names = getattr(function, "__globals__", {})
     return get_type_hints(own, names, dict(_enclosing_names(function)), include_extras=True)[name]

@@ -7,13 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from open_scaffold.domain.errors import StateError
-from open_scaffold.domain.state.codec import Json, Misfit, unmetered
+from open_scaffold.domain.state.codec import PRIMITIVES, Json, Misfit, unmetered
 from open_scaffold.domain.state.containers import ANY
 
 Patch: TypeAlias = dict[str, Any]
 
 _INDEX = re.compile("0|[1-9][0-9]{0,18}")
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class _Inapplicable(Exception):
@@ -51,9 +50,9 @@ def parse_pointer(pointer: str) -> list[str]:
 
 def copy_json(data: Json) -> Json:
     if isinstance(data, dict):
-        return {key: part if type(part) in _SCALARS else copy_json(part) for key, part in data.items()}
+        return {key: part if type(part) in PRIMITIVES else copy_json(part) for key, part in data.items()}
     if isinstance(data, list):
-        return [part if type(part) in _SCALARS else copy_json(part) for part in data]
+        return [part if type(part) in PRIMITIVES else copy_json(part) for part in data]
     return data
 
 
@@ -68,7 +67,7 @@ def _apply(root: dict[str, Json], patch: Mapping[str, Any]) -> None:
     op, path = patch["op"], patch["path"]
     if op == "add" or op == "replace":
         value = patch["value"]
-        if type(value) not in _SCALARS:
+        if type(value) not in PRIMITIVES:
             value = copy_json(value)
         parent, key = _locate(root, path, op == "add")
         if op == "add" and type(parent) is list:
@@ -104,7 +103,7 @@ def _locate(root: dict[str, Json], pointer: str, may_be_vacant: bool = False) ->
             parent = parent[key]
             key = step if type(parent) is dict else _index(parent, step)
         if not may_be_vacant:
-            parent[key]
+            parent[key]  # It raises if nothing is there.
     except KeyError:
         raise _Inapplicable(f"there is no key {key!r}") from None
     except IndexError:

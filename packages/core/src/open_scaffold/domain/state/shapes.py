@@ -16,7 +16,7 @@ import msgspec
 from pyrsistent import PMap, PVector, pmap, pvector
 
 from open_scaffold.domain.errors import suggest
-from open_scaffold.domain.state.codec import BARE, THAWED, Json, Meter, Misfit, check_depth
+from open_scaffold.domain.state.codec import BARE, PRIMITIVES, THAWED, Json, Meter, Misfit, check_depth
 from open_scaffold.domain.state.compiler import codec_for, is_named_tuple, is_record
 from open_scaffold.domain.state.containers import ANY, entries_of, items_of
 from open_scaffold.domain.state.scalars import FORMATTED, STRING
@@ -24,7 +24,6 @@ from open_scaffold.domain.state.scalars import FORMATTED, STRING
 _SCALARS: dict[str, type] = {cls.__name__.lower(): cls for cls in (*FORMATTED, Path)}
 _SEQUENCES: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "pvector": PVector}
 _BUILDERS: dict[str, Any] = _SEQUENCES | {"pvector": pvector, "pairs": dict, "pmap": lambda pairs: pmap(dict(pairs))}
-_PRIMITIVES = frozenset({str, int, float, bool, type(None)})
 _DECLARE = "Declare it with `output=` on the step, `input=` on the workflow, or a return annotation."
 
 
@@ -46,7 +45,7 @@ def unpack(data: Json, shape: Json, known: Mapping[str, type]) -> Any:
 
 def _pack(value: Any, known: Mapping[str, type], depth: int, meter: Meter) -> tuple[Json, Json]:
     cls = value.__class__
-    if cls in _PRIMITIVES:
+    if cls in PRIMITIVES:
         return ANY.encode(value, depth, meter), None
     if cls is not dict and cls is not list and (isinstance(value, Enum) or is_record(cls) or is_named_tuple(cls)):
         for name, candidate in known.items():
