@@ -35,7 +35,7 @@ def without_failures() -> Iterator[None]:
     """For a command that shows failed work from the events, so that a failure is not told twice."""
 
     def is_news(record: logging.LogRecord) -> bool:
-        return record.module not in ("failures", "interpreter")
+        return record.name != "open_scaffold.failures"
 
     _remarks.addFilter(is_news)
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from open_scaffold import Mode
+from open_scaffold import Mode, care
 
 Database = Annotated[
     str | None,
@@ -53,4 +52,4 @@ def without_secrets(address: str) -> str:
 
 
 def database_address(database: str | None) -> str:
-    return os.environ.get("SCAFFOLD_DATABASE") or "./scaffold.db" if database is None else database
+    return care.default_database() if database is None else database

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import secrets
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from pathlib import Path
 
 import anyio
 
-from open_scaffold import InvalidInput, StoreError
+from open_scaffold import InvalidInput
+from open_scaffold.care import export_file
 from open_scaffold_client.wire import Wire, session_path
 
 OnProgress = Callable[[int, int], object]
@@ -20,31 +19,16 @@ _CHUNK = 256 * 1024
 
 
 async def download(wire: Wire, id: str, path: Path, on_progress: OnProgress | None) -> None:
-    """The file appears whole or not at all."""
-    path = path.resolve()
-    if not path.parent.is_dir() or (path.exists() and not path.is_file()) or Path(f"{path}-wal").exists():
-        raise InvalidInput(f"An export cannot go to {path}. Name a file in a folder that exists, and no database.")
-    partial, done = path.with_name(f".{secrets.token_hex(4)}.partial"), 0
-    try:
-        async with (
-            wire.stream(session_path(id, "/export"), timeout=None) as (headers, chunks),
-            await anyio.open_file(partial, "xb") as file,
-        ):
-            if not (total := headers.get("scaffold-event-count", "")).isdecimal():
-                raise wire.stranger("it sent no export")
-            with wire.reaching():
-                async for chunk in chunks:
-                    await file.write(chunk)
-                    done += chunk.count(b"\n")
-                    if on_progress is not None:
-                        on_progress(done, int(total))
-            await file.flush()
-            await anyio.to_thread.run_sync(os.fsync, file.wrapped.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise StoreError(f"{path} cannot be written: {error.strerror}.", session_id=id) from error
-    finally:
-        partial.unlink(missing_ok=True)
+    route, done = session_path(id, "/export"), 0
+    async with export_file(path, id) as file, wire.stream(route, timeout=None) as (headers, chunks):
+        if not (total := headers.get("scaffold-event-count", "")).isdecimal():
+            raise wire.stranger("it sent no export")
+        with wire.reaching():
+            async for chunk in chunks:
+                await file.write(chunk)
+                done += chunk.count(b"\n")
+                if on_progress is not None:
+                    on_progress(done, int(total))
 
 
 async def upload(wire: Wire, path: Path, on_progress: OnProgress | None) -> str:
