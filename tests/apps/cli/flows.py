@@ -102,7 +102,8 @@ def broken(state):
 
 def endless(state):
     Path("go.reached").touch()
-    time.sleep(600)
+    for _ in range(12_000):  # in slices: a signal that another thread took is handled only when this one wakes
+        time.sleep(0.05)
 
 
 async def blocking(state):

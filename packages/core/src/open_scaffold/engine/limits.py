@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 import attrs
 
+from open_scaffold.domain.arguments import definition
 from open_scaffold.domain.errors import ConfigError
 from open_scaffold.services.clock import Clock
 
@@ -22,6 +23,7 @@ def _positive(_: object, field: attrs.Attribute[Any], value: object) -> None:
         raise ConfigError(f"Limit: {field.name} must be a whole number of 1 or more, not {value!r}.")
 
 
+@definition
 @attrs.frozen(kw_only=True)
 class Limit:
     """The most calls at once, and the most requests and tokens in any minute."""

@@ -191,7 +191,11 @@ def _first_moves(session: Session, order: Order, started: ev.WorkflowStarted) ->
         state = first_state(session.scene(), started, _known(order))
     # Like a fork's, a beginning that the caller chose is not the code's own, and `verify` takes it as given.
     chosen = order.resume_state is not None or order.resume_phase is not None
-    yield Move(ev.StateUpdated(state=dump_state(state), source="fork" if chosen else "start"), state)
+    stored = dump_state(state)
+    # Its own copy, or a write that gets past read-only state would reach every session that starts from this one.
+    yield Move(
+        ev.StateUpdated(state=stored, source="fork" if chosen else "start"), load_state(stored, workflow.state_type)
+    )
 
 
 def first_state(scene: Scene, started: ev.WorkflowStarted, known: Mapping[str, type]) -> Any:

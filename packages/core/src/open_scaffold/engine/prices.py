@@ -10,6 +10,7 @@ import anyio.to_thread
 import attrs
 import msgspec
 
+from open_scaffold.domain.arguments import definition
 from open_scaffold.domain.errors import ConfigError
 from open_scaffold.domain.usage import Usage
 
@@ -26,6 +27,7 @@ def _amount(_: object, field: attrs.Attribute[Any], value: object) -> None:
         raise ConfigError(f"Price: {field.name} must be 0 or more US dollars per million tokens, not {value!r}.")
 
 
+@definition
 @attrs.frozen(kw_only=True)
 class Price:
     """US dollars per million tokens. Cached tokens cost the same as other input unless they have a price here."""

@@ -7,16 +7,17 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import unquote, urlsplit
 
 from anyio import to_thread
 
 from open_scaffold.domain.errors import ConfigError, missing_extra
 from open_scaffold.layers.sql.driver import Database
-from open_scaffold.layers.sql.remote.driver import RemoteDatabase
-from open_scaffold.layers.sql.remote.link import NewLink
 from open_scaffold.layers.sql.sqlite.driver import SqliteDatabase
+
+if TYPE_CHECKING:
+    from open_scaffold.layers.sql.remote.link import NewLink
 
 Address = str | os.PathLike[str]
 ServerKind = Literal["PostgreSQL", "libSQL"]
@@ -41,6 +42,8 @@ async def open_database(address: Address, *, lock_timeout: float = 30.0) -> Asyn
     """Open a database, creating its tables if need be. A lock or an outage is waited out for `lock_timeout` seconds."""
     database: SqliteDatabase | RemoteDatabase
     if kind := server_kind(address):
+        from open_scaffold.layers.sql.remote.driver import RemoteDatabase
+
         database = RemoteDatabase(await to_thread.run_sync(_links, kind, str(address).strip()), lock_timeout)
     else:
         database = SqliteDatabase(sqlite_path(address), lock_timeout)

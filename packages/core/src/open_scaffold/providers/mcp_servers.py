@@ -15,11 +15,11 @@ import attrs
 from msgspec.structs import replace
 from pyrsistent import PMap, pmap
 
+from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import (
     Duration,
     check_instance,
     check_setting,
-    factory,
     optional_seconds,
     seconds,
 )

@@ -6,7 +6,6 @@ from datetime import timedelta
 from types import UnionType
 from typing import Any
 
-from open_scaffold.domain.arguments import factory as factory
 from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.state import check_type
 

@@ -31,6 +31,9 @@ _CHUNKS_PER_READ = 1000
 _BYTES_PER_TURN = 1024 * 1024
 _SESSIONS_PER_TURN = 500
 
+_BYTES_PER_READ = 4 * 1024 * 1024
+"""A libSQL server refuses to answer with more than 10 MB."""
+
 
 class EventStoreLive:
     def __init__(self, database: Database) -> None:
@@ -183,13 +186,14 @@ class EventStoreLive:
         if not parts:
             raise rules.not_found(session_id)
         events: builtins.list[Event] = []
-        start = max(start, 0)
+        start, limit = max(start, 0), _BYTES_PER_READ // stored_form.CHUNK_BYTES
         for log, _, part_stop in parts:
             until = min(stop, part_stop)
             while (position := start + len(events)) < until:
-                [chunks] = await self._database.read(queries.chunks(log, position, until, _CHUNKS_PER_READ))
+                [chunks] = await self._database.read(queries.chunks(log, position, until, limit))
                 if found := await _decode(session_id, chunks, position, until):
                     events += found
+                    limit = min(_CHUNKS_PER_READ, 1 + _BYTES_PER_READ // max(size for _, size, _ in chunks))
                 elif await self._columns(session_id, "log") != parts[-1][:1]:
                     raise rules.not_found(session_id)  # deleted while it was being read
                 else:
