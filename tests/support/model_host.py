@@ -23,6 +23,8 @@ class ModelHost(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
+        self.script = None
+        """In the place of `answer`: a function from each request's JSON to its reply's bytes."""
         self.may_go_on = threading.Event()
 
     def answer(self, body, status=200, headers=None, *, withheld=b"", broken=False):
@@ -39,6 +41,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(SimpleNamespace(path=self.path, headers=self.headers, json=body))
+        if self.server.script:
+            self.server.answer(self.server.script(body))
         reply = self.server.reply
         self.send_response(reply.status)
         self.send_header("content-type", "text/event-stream" if reply.status == 200 else "application/json")
