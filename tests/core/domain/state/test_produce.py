@@ -1,7 +1,8 @@
 import copy
-import heapq  # noqa: F401  (the recipes use it)
+import heapq
 import json
-import math  # noqa: F401
+import math
+import tracemalloc
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated
@@ -301,6 +302,64 @@ def test_an_append_visits_no_other_item():
     reads.clear()
     assert produce(state, lambda d: d.items.append(extra))[1] == [add("/items/50", {"n": 50})]
     assert reads == []
+
+
+def appended(state, *values):
+    return produce(state, lambda d: d["xs"].extend(values))[0]
+
+
+class Counted(pydantic.BaseModel):
+    xs: list[int]
+    n: Annotated[int, pydantic.AfterValidator(abs)] = 0
+
+
+def test_a_growing_list_is_not_copied():
+    def grow(d):
+        d.n += 1
+        d.xs.append(d.n)
+
+    state = produce(produce(Counted(xs=[0] * 100_000), grow)[0], grow)[0]
+    tracemalloc.start()
+    try:
+        for _ in range(6):
+            state = produce(state, grow)[0]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert state.xs[-9:] == list(range(9))
+    assert peak < 400_000  # A copy takes 800,000 bytes.
+
+
+@pytest.mark.parametrize("hold", [lambda s: s, lambda s: s["xs"], lambda s: iter(s["xs"])])
+def test_an_earlier_list_stays_as_it_was_while_anything_holds_it(hold):
+    state = appended({"xs": []}, 0)
+    held = hold(state)
+    for n in range(1, 5):
+        state = appended(state, n)
+    assert list(held["xs"] if isinstance(held, dict) else held) == [0]
+    assert state["xs"] == [0, 1, 2, 3, 4]
+
+
+def test_one_state_can_grow_in_several_ways():
+    state = appended(appended({"xs": [0]}, 1), 2)
+    with pytest.raises(StateError):
+        appended(state, 3, math.nan)
+    left, right = appended(appended(state, 4), 5), appended(appended(state, 6), 7)
+    edited = appended(produce(appended(left, 8), recipe("d['xs'][1] = 9"))[0], 10)
+    assert [each["xs"] for each in (state, left, right, edited)] == [
+        [0, 1, 2],
+        [0, 1, 2, 4, 5],
+        [0, 1, 2, 6, 7],
+        [0, 9, 2, 4, 5, 8, 10],
+    ]
+
+
+def test_heapq_on_an_earlier_list_does_not_reach_a_later_one():
+    earlier = freeze({"xs": [3, 1]})
+    state = appended(earlier, 2)
+    heapq.heapify(earlier["xs"])
+    del earlier
+    assert appended(state, 4)["xs"] == [3, 1, 2, 4]
 
 
 def test_a_long_slice_shares_its_items_with_its_source():

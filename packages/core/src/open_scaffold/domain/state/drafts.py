@@ -21,6 +21,7 @@ from open_scaffold.domain.state.readonly import (
     StateList,
     StateSet,
     check_intact,
+    copy_of,
     replacing,
 )
 
@@ -63,8 +64,9 @@ class Scope:
 
     def derive(self, source: DraftList, items: list[Any]) -> DraftList:
         """A list of items from `source`. They are drafted only if one is reached, so `d.xs + [x]` drafts none."""
-        derived = _new_list(items, self)
-        derived._touched = None
+        derived = list.__new__(DraftList)
+        derived.extend(items)
+        derived._scope, derived._touched = self, None
         self._drafts.append(derived)
         family = self.kin[id(derived)] = self.kin.setdefault(id(source), [source])
         family.append(derived)
@@ -265,14 +267,10 @@ class ExpiredSet(StateSet):
     __slots__ = ()
 
 
-def _draft_list(base: ReadOnlyList, scope: Scope) -> DraftList:
+def _draft_list(base: ReadOnlyList, scope: Scope) -> Any:
     check_intact(base)
-    return _new_list(base, scope)
-
-
-def _new_list(items: list[Any], scope: Scope) -> DraftList:
-    draft = list.__new__(DraftList)
-    list.extend(draft, items)
+    draft: Any = copy_of(base)
+    draft.__class__ = DraftList
     draft._scope = scope
     draft._touched = set()
     return draft

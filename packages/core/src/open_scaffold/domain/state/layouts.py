@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Set
 from typing import Any, NamedTuple
 
 import attrs
@@ -29,8 +29,8 @@ class Field(NamedTuple):
 class Layout(ABC):
     frozen = False
     has_post_init = False
-    has_rules = False
-    """Whether `revise` has anything to do."""
+    ruled: Set[str] = frozenset()
+    """The fields that have validators, which `revise` applies."""
     keeps_extras = False
     forbids_extras = False
     tag: tuple[str, str | int] | None = None
@@ -66,7 +66,7 @@ class Layout(ABC):
         return {}
 
     def revise(self, values: dict[str, Any], changed: Collection[str]) -> dict[str, Any]:
-        """Apply the class's rules for assignment to the fields that changed."""
+        """Apply the class's rules for assignment to those of the `ruled` fields that changed."""
         return values
 
 
@@ -106,7 +106,7 @@ class AttrsLayout(Layout):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         self._validated = [field for field in attrs.fields(cls) if field.validator]
-        self.has_rules = bool(self._validated)
+        self.ruled = {field.name for field in self._validated}
         self.has_post_init = hasattr(cls, "__attrs_post_init__") or "_attrs_cached_hash" in dir(cls)
 
     def fields(self) -> list[Field]:

@@ -59,7 +59,6 @@ class ModelLayout(Layout):
             for field in self.fields()
             if everywhere or field.name in named or _needs_pydantic(field.declared)
         }
-        self.has_rules = bool(self.ruled)
 
     def fields(self) -> list[Field]:
         return [self._field(name, info) for name, info in self.cls.model_fields.items()]
@@ -112,15 +111,12 @@ class ModelLayout(Layout):
         return dict(record.__pydantic_extra__ or {})
 
     def revise(self, values: dict[str, Any], changed: Collection[str]) -> dict[str, Any]:
-        names = [name for name in changed if name in self.ruled]
-        if not names:
-            return values
         if self.frozen:
             checked = vars(self.validate(values))
-            revised = {name: checked[name] for name in names}
+            revised = {name: checked[name] for name in changed}
         else:
             record = self.assemble(self.cls, values)
-            for name in names:
+            for name in changed:
                 self.cls.__pydantic_validator__.validate_assignment(record, name, values[name])
             revised = vars(record)
         # pydantic copies containers; keeping the equal originals keeps their parts shared.

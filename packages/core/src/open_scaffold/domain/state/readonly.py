@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
@@ -59,10 +60,11 @@ def replacing(names: Iterable[str], method: Callable[..., Any]) -> Callable[[C],
 class StateList(list[Any]):
     """The layout that read-only and draft lists share, so that a draft turns read-only without a second copy."""
 
-    __slots__ = ("_first", "_length", "_scope", "_touched")
+    __slots__ = ("_first", "_length", "_scope", "_shorter", "_touched")
     _first: Any
     _length: int
     _scope: Any
+    _shorter: ReadOnlyList | None
     _touched: set[int] | None
 
     def __new__(cls, *args: Any) -> Any:
@@ -139,15 +141,37 @@ def read_only_set(members: list[Any]) -> ReadOnlySet:
     return result
 
 
-def seal(items: ReadOnlyList) -> ReadOnlyList:
+def seal(items: ReadOnlyList, shorter: ReadOnlyList | None = None) -> ReadOnlyList:
+    """`shorter` is the list that this one was made from, if that took nothing but appending."""
     items._length = len(items)
     items._first = items[0] if items else None
+    items._shorter = shorter
     return items
 
 
+def copy_of(items: ReadOnlyList) -> StateList:
+    """A list with the same items, which nothing else refers to.
+
+    A plain copy counts a reference to each item, and so does freeing it: two cache misses an item, at every append.
+    So a growing list takes turns with its shorter self, if nothing else holds that. `str +=` does the like.
+    """
+    shorter, items._shorter = items._shorter, None
+    fresh = list.__new__(StateList)
+    # `fresh` shows how this interpreter counts a list that only one variable holds.
+    if shorter is not None and sys.getrefcount(shorter) == sys.getrefcount(fresh) and _is_intact(shorter):
+        list.extend(shorter, items[len(shorter) :])
+        return shorter
+    fresh.extend(items)
+    return fresh
+
+
 def check_intact(items: ReadOnlyList) -> None:
-    """`heapq` writes to a list without calling its methods. Nearly always, that changes its length or first item."""
-    if len(items) != items._length or (items and items[0] is not items._first):
+    if not _is_intact(items):
         raise StateError(
             "A read-only list was changed outside a draft, probably by heapq. Use heapq on the draft, or on a copy."
         )
+
+
+def _is_intact(items: ReadOnlyList) -> bool:
+    """`heapq` writes to a list without calling its methods. Nearly always, that changes its length or first item."""
+    return len(items) == items._length and (not items or items[0] is items._first)

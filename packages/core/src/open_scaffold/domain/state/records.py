@@ -148,7 +148,7 @@ class Record(Codec):
             values = self._with_defaults(values, missing, data, keys, depth, mode)
         if mode.read_only:
             return self.layout.assemble(self.nested_class, values)
-        if mode.initialise and (self.layout.has_post_init or (mode.validate and self.layout.has_rules)):
+        if mode.initialise and (self.layout.has_post_init or (mode.validate and self.layout.ruled)):
             return self._initialised(values, depth, mode)
         return self.layout.assemble(self.cls, values)
 

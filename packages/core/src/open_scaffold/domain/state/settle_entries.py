@@ -97,8 +97,8 @@ def settle_record(work: Settlement, codec: Record, value: Any, old: Any, at: str
     before = len(work.patches)
     were = codec.values(old)
     values = _settle_fields(work, codec, codec.values(value), were, at)
-    if len(work.patches) > before and codec.layout.has_rules:
-        revised = _revise(work.scope, codec, values, were)
+    if codec.layout.ruled and (changed := _changed_and_ruled(codec, values, were)):
+        revised = _revise(work.scope, codec, values, changed)
         patches = len(work.patches)
         revised = _settle_fields(work, codec, revised, values, at)
         if len(work.patches) > patches:
@@ -108,10 +108,16 @@ def settle_record(work: Settlement, codec: Record, value: Any, old: Any, at: str
     return codec.layout.assemble(type(old), values) if len(work.patches) > before else old
 
 
-def _revise(scope: Scope, codec: Record, values: dict[str, Any], were: dict[str, Any]) -> dict[str, Any]:
-    changed = [name for name, value in values.items() if value is not were.get(name, ABSENT)]
+def _changed_and_ruled(codec: Record, values: dict[str, Any], were: dict[str, Any]) -> list[str]:
+    return [name for name in codec.fields if name in codec.layout.ruled and values[name] is not were[name]]
+
+
+def _revise(scope: Scope, codec: Record, values: dict[str, Any], changed: list[str]) -> dict[str, Any]:
+    # A validator may write to what it is given. Under a model validator, every field is ruled.
+    spared = codec.fields.keys() - codec.layout.ruled
+    given = {name: value if name in spared else scope.draft(value) for name, value in values.items()}
     try:
-        return codec.layout.revise({name: scope.draft(value) for name, value in values.items()}, changed)
+        return codec.layout.revise(given, changed)
     except Exception as error:
         raise codec.refusal(error) from error
 
