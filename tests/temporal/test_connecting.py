@@ -98,6 +98,13 @@ async def test_a_wrong_key_is_never_shown(gate, monkeypatch, capfd, key, says):
     assert "9c1e" not in shown + "".join(capfd.readouterr())
 
 
+async def test_an_empty_key_does_not_turn_tls_on(cluster, monkeypatch):
+    monkeypatch.setenv("TEMPORAL_API_KEY", "")
+    async with cluster.worker(one_phase()) as sessions:
+        await sessions.start("flow", session_id="s")
+        assert await reaches(sessions, "s", "completed") == {"out": []}
+
+
 async def test_tls_to_a_server_without_it_names_the_setting(cluster, monkeypatch):
     monkeypatch.setenv("TEMPORAL_API_KEY", KEY)
     assert "TEMPORAL_TLS=false turns it off" in await refusal(address=cluster.server.address)

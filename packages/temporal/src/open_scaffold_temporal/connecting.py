@@ -62,6 +62,8 @@ def _settings(address: str | None, namespace: str | None) -> ClientConnectConfig
         if not (key.isascii() and key.isprintable()):
             raise ConfigError("TEMPORAL_API_KEY holds a character that no key has. Copy it again.")
         settings["api_key"] = key
+    elif settings.get("tls") is True:
+        del settings["tls"]  # The SDK turns it on even for an empty key. When it is asked for, it is a TLSConfig.
     return settings
 
 

@@ -138,11 +138,11 @@ class Waker:
 
     async def _wake(self, info: SessionInfo, wakeup: _Wakeup) -> None:
         await self._signal(Turn(info.workflow, info.id), f"{wakeup.reason} {wakeup.doubts}")
-        # The same request again costs little, and counts only if Temporal has lost the first.
+        # The same request again costs little, and counts only if the first was lost or its run is over.
         wakeup.send_at = anyio.current_time() + _RESEND_AFTER
 
     async def _signal(self, turn: Turn, reason: str) -> None:
-        """Workers that give one reason send one request id, so Temporal hears it once. `start_workflow` takes none."""
+        """Workers that give one reason send one request id, so an open run hears it once. `start_workflow` has none."""
         client, id = self._client, f"{self._task_queue}/{turn.session_id}"
         request = SignalWithStartWorkflowExecutionRequest(
             namespace=client.namespace,
