@@ -8,11 +8,18 @@ import threading
 from collections.abc import Callable
 
 from open_scaffold.domain.errors import ScaffoldError
+from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql.driver import Rows, Statement
 from open_scaffold.layers.sql.sqlite.connection import Connection
 from open_scaffold.layers.sql.sqlite.owners import Owners
 
 LATEST_CHANGE = Statement("SELECT COALESCE(MAX(number), 0) FROM changes")
+
+# One statement with one row, since for each this thread takes the GIL from the event loop.
+_NEWS = (
+    f"SELECT (SELECT COALESCE(MIN(number), 0) FROM changes), ({LATEST_CHANGE.sql}),"
+    " json_group_array(DISTINCT session_id) FROM changes WHERE number > ? AND owner <> ?"
+)
 
 _SECONDS_BETWEEN_LOOKS = 0.015
 _LOOKS_BETWEEN_ROLL_CALLS = 10
@@ -46,20 +53,12 @@ class Watcher:
                     return
 
     def _written(self) -> Rows:
-        [[(latest,)]] = self._read(LATEST_CHANGE)
-        if latest == self._seen:
-            return []
-        [(oldest,)], changed = self._read(
-            Statement("SELECT COALESCE(MIN(number), 0) FROM changes"),
-            Statement(
-                "SELECT DISTINCT session_id FROM changes WHERE number > ? AND number <= ? AND owner <> ?",
-                (self._seen, latest, self._owners.me),
-            ),
-        )
+        [[(oldest, latest, changed)]] = self._read(Statement(_NEWS, (self._seen, self._owners.me)))
+        rows = [(session_id,) for session_id in stored_form.decode(changed, list)]
         if oldest > self._seen + 1:  # we fell so far behind that any session may have changed
-            changed += self._read(Statement("SELECT id FROM sessions"))[0]
+            rows += self._read(Statement("SELECT id FROM sessions"))[0]
         self._seen = latest
-        return changed
+        return rows
 
     def _orphaned(self) -> Rows:
         [owners] = self._read(Statement("SELECT DISTINCT owner FROM sessions WHERE owner IS NOT NULL"))
