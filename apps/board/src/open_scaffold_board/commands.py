@@ -38,7 +38,7 @@ _NEXT_STAGE = {
 @app.callback()
 def _quiet_runtime(command: typer.Context) -> None:
     # The board reports each failure itself, in its own terms.
-    logger = logging.getLogger("open_scaffold")
+    logger = logging.getLogger("open_scaffold.failures")
     command.call_on_close(partial(logger.setLevel, logger.level))
     logger.setLevel(logging.CRITICAL)
 
