@@ -122,7 +122,7 @@ def test_a_failure_still_gives_distance_and_rounds(pilot, saved, monkeypatch):
 def test_without_a_model_a_goal_is_still_measured(pilot, saved):
     ran = pilot("run", "--goal", saved(goal(holds("a + b"))), "--yes", "--json")
     ran.refused("needs a model", "--model")
-    assert ran.json["distance"] == 0.5
+    assert ran.json["distance"] == 0.5 and "pilot resume" not in ran.err
 
 
 def test_a_timeout_ends_the_mission(pilot, saved):

@@ -1,5 +1,7 @@
 """The `scaffold` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,4 +19,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(0)
     from open_scaffold_cli.root import dispatch
 
+    atexit.register(gc.freeze)  # or the exit walks every imported object, several times
     dispatch(arguments)

@@ -12,6 +12,8 @@ from typer.core import TyperCommand, TyperGroup
 
 from open_scaffold_cli.listing import BUILT_IN, Listed, all_commands, help_text
 
+_CONTEXT: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+
 
 class Commands(TyperGroup):
     """`commands` holds only names and summaries, which is all that the completion of names needs."""
@@ -23,7 +25,7 @@ class Commands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name = args[0]
         if listed := BUILT_IN.get(name) or all_commands().get(name):
-            return name, _load(name, listed), args[1:]
+            return name, _with_plain_flags(_load(name, listed)), args[1:]
         self.list_commands(ctx)  # for "did you mean"
         return super().resolve_command(ctx, args)
 
@@ -47,6 +49,16 @@ def _load(name: str, listed: Listed) -> Any:
     return command
 
 
+def _with_plain_flags(command: Any) -> Any:
+    """Typer's own flags default to None, and it imports pydantic to check that. It does not for False."""
+    for each in command.get_params(typer.Context(command, **_CONTEXT)):
+        if each.name in ("help", "install_completion", "show_completion"):
+            each.default = False
+    for inner in getattr(command, "commands", {}).values():
+        _with_plain_flags(inner)
+    return command
+
+
 def new_app(help: str | None = None, **settings: Any) -> typer.Typer:
     """A typer app whose help looks like the rest. It is plain text, as rich is slow to import."""
     defaults = {
@@ -54,7 +66,7 @@ def new_app(help: str | None = None, **settings: Any) -> typer.Typer:
         "add_completion": False,
         "no_args_is_help": True,
         "pretty_exceptions_enable": False,
-        "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        "context_settings": _CONTEXT,
     }
     return typer.Typer(help=help, **defaults | settings)  # type: ignore[arg-type]
 
@@ -75,4 +87,4 @@ def _options(
 
 def dispatch(arguments: Sequence[str] | None) -> None:
     app = new_app(cls=Commands, add_completion=True, callback=_options)
-    typer.main.get_command(app).main(arguments, prog_name="scaffold")
+    _with_plain_flags(typer.main.get_command(app)).main(arguments, prog_name="scaffold")

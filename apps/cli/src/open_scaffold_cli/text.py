@@ -26,6 +26,8 @@ STATUS_STYLES = {
 
 def safe(text: object) -> str:
     """The text with its control codes spelt out, as in `\\x1b[2J`. Line breaks and tabs stay."""
+    if type(text) is str and text.isascii() and text.isprintable():
+        return text
     return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
 
 

@@ -14,6 +14,8 @@ from open_scaffold_pilot.guards.rollback import undo_open_round
 from open_scaffold_pilot.missions import Missions
 from open_scaffold_pilot.stages.mission import Mission, mission
 
+_DEAD_ENDS = ("INVALID_GOAL", "NO_MODEL", "NOT_APPROVED", "NOT_CONVERGED")
+
 
 async def run_mission(
     missions: Missions, id: str, start: Mission | None, timeout: float | None, database: str | None, as_json: bool
@@ -40,7 +42,13 @@ async def run_mission(
             tasks.start_soon(end_when_late, timeout)
         try:
             await kit.run_live(
-                mission, start, runtime=missions.runtime, session_id=id, go_on=go_on, database=missions.database
+                mission,
+                start,
+                runtime=missions.runtime,
+                session_id=id,
+                go_on=go_on,
+                database=missions.database,
+                dead_ends=_DEAD_ENDS,
             )
         except typer.Exit as exit:
             status = exit.exit_code

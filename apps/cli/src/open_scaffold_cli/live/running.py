@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -39,6 +39,7 @@ async def run_live(
     as_json: bool = False,
     unattended: Callable[[InputRequest], Any] | None = None,
     paced: bool = False,
+    dead_ends: Collection[str] = (),
     **settings: Any,
 ) -> SessionInfo:
     """Run or continue a session as `scaffold run` does, and give where it stands. `exit_status(info.status)` fits it.
@@ -46,6 +47,7 @@ async def run_live(
     `go_on(id)` is the command that continues it, and `database` is repeated in the other commands that are printed.
     `unattended(request)` answers when there is no terminal. `paced` shows recorded text word by word. `settings`
     go to `run`. A session that fails is reported and returned; one with a wrong set-up ends the command with status 2.
+    After an error whose code is among `dead_ends`, resuming cannot help, so it is not offered.
     """
     began, failure = time.monotonic(), None
     async with live_view() as view:
@@ -63,7 +65,8 @@ async def run_live(
         say(*outcome(info, duration(time.monotonic() - began)))
         if failure is not None:
             report(failure)
-        say_how_to_go_on(info, go_on(short_id(info.id)), database)
+        if failure is None or failure.code not in dead_ends:
+            say_how_to_go_on(info, go_on(short_id(info.id)), database)
     if as_json:
         state = await runtime.sessions.state(info.id)
         result = {"sessionId": info.id, "status": info.status, "state": state, "pending": info.pending}
