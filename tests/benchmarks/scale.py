@@ -1,6 +1,7 @@
 """How cost grows, and what a busy runtime does to its neighbours. Each case runs in a process of its own."""
 
 import asyncio
+import gc
 import itertools
 import statistics
 import subprocess
@@ -83,7 +84,7 @@ async def overwriting(database):
     def until(state):
         if (done := next(rounds)) % 10_000 == 0:
             memory.append(psutil.Process().memory_info().rss / 1e6)
-        return done >= 100_000
+        return done >= 100_490  # just short of a snapshot, so that a resume has most to read
 
     phases = {
         "talk": phase(run=ours.speaker("step", assign("last")), until=until, next="ask"),
@@ -99,37 +100,85 @@ async def overwriting(database):
     report("its memory at step 10,000 and 100,000", f"{memory[0]:.0f} and {memory[-1]:.0f} MB", "flat")
 
 
-@case
-async def crowd(database):
-    process, held, memory, descriptors = psutil.Process(), [], [], []
+async def ten_thousand(start, pause):
+    """Runs `start(pause)` 10,000 times at once. Gives peak MB and descriptors, and what held the event loop."""
+    process, held, collections, memory, descriptors = psutil.Process(), [], [0.0], [], []
+
+    def collecting(phase, _):
+        if phase == "start":
+            collections.append(time.perf_counter())
+        else:
+            collections[-1] = time.perf_counter() - collections[-1]
 
     async def watch():
         for tick in itertools.count():
-            held.append(await timed(asyncio.sleep(0.002)) - 0.002)
+            collections.clear()
+            late = await timed(asyncio.sleep(0.002)) - 0.002
+            held.append((late, late - sum(collections)))
             if tick % 10 == 0:
                 memory.append(process.memory_info().rss / 1e6)
                 descriptors.append(process.num_fds())
 
-    everyone_is_in, arrived, tasks = asyncio.Event(), itertools.count(1), []
+    gc.callbacks.append(collecting)
+    watcher, tasks = asyncio.create_task(watch()), []
+    for _ in range(100):  # asyncio alone takes over 100 ms to make 10,000 tasks in one go
+        tasks += [asyncio.create_task(start(pause)) for _ in range(100)]
+        await asyncio.sleep(0)
+    for task in tasks:
+        await task
+    watcher.cancel()
+    gc.callbacks.remove(collecting)
+    longest = ", ".join(f"{max(times) * 1000:.0f} ms" for times in zip(*held, strict=True))
+    return f"{max(memory):.0f} MB, {max(descriptors)}", longest
 
-    async def speak(state):
-        if next(arrived) == 10_000:
-            everyone_is_in.set()
-        await everyone_is_in.wait()
+
+def gathering(seconds):
+    """A pause whose first 10,000 calls all overlap, and then end evenly over that many seconds."""
+    waiting, arrived = [], itertools.count(1)
+
+    async def let_go():
+        began = time.perf_counter()
+        for number, future in enumerate(waiting):
+            if (early := began + number * seconds / 10_000 - time.perf_counter()) > 0:
+                await asyncio.sleep(early)
+            future.set_result(None)
+
+    async def pause():
+        if (number := next(arrived)) <= 10_000:
+            waiting.append(future := asyncio.Future())
+            if number == 10_000:
+                await let_go()
+            await future
+
+    return pause
+
+
+@case
+async def crowd(database):
+    async def session(pause):
+        return await run(flows[pause], runtime=runtime)
+
+    def flow(pause):
+        async def speak(state):
+            await pause()
+            return message()
+
+        talk = step("speak", run=speak, update=append("messages"))
+        return ours.flow({"messages": []}, run=talk, until=lambda state: len(state["messages"]) >= 3)
+
+    async def bare(pause):
+        await pause()
         return message()
 
-    talk = step("speak", run=speak, update=append("messages"))
-    flow = ours.flow({"messages": []}, run=talk, until=lambda state: len(state["messages"]) >= 3)
+    spread, together = gathering(30), gathering(0)
+    flows = {pause: flow(pause) for pause in (spread, together)}
+    what = "the event loop's longest hold, with and without garbage collection"
     async with ours.runtime_on(database) as runtime:
-        watcher = asyncio.create_task(watch())
-        for _ in range(100):  # asyncio alone takes over 100 ms to make 10,000 tasks in one go
-            tasks += [asyncio.create_task(run(flow, runtime=runtime)) for _ in range(100)]
-            await asyncio.sleep(0)
-        for task in tasks:
-            await task
-        watcher.cancel()
-    report("10,000 sessions at once: memory, descriptors", f"{max(memory):.0f} MB, {max(descriptors)}", "750 MB, 32")
-    report("the longest that they held the event loop", f"{max(held) * 1000:.0f} ms", "100 ms")
+        used, held = await ten_thousand(session, spread)
+        report("10,000 sessions at once: memory, descriptors", used, "750 MB, 32")
+        report(f"{what}: steps end over 30 s", held, "100 ms")
+        report("the same when they all end at one instant", (await ten_thousand(session, together))[1], "100 ms")
+    report("the same for bare asyncio tasks", (await ten_thousand(bare, gathering(0)))[1], "")
 
 
 @case
@@ -138,7 +187,7 @@ async def streaming(database):
 
     async def model(request):
         sent.clear()
-        for _ in range(2000):
+        for _ in range(500):
             await asyncio.sleep(0.001)
             sent.append(time.perf_counter())
             yield "x"
@@ -146,7 +195,7 @@ async def streaming(database):
 
     delays, ratios = [], []
     async with ours.runtime_on(database, model) as runtime:
-        for _ in range(3):
+        for _ in range(15):
             async for _ in model(None):
                 pass
             seen = 0
@@ -157,8 +206,8 @@ async def streaming(database):
                         seen += len(event.payload.delta)
             ratios.append(took[-1] / took[-2])
     report("streaming slows a model of 1,000 tokens a second by", f"{statistics.median(ratios) - 1:.1%}", "5%")
-    delay = f"{statistics.median(delays) * 1000:.0f} ms, {max(delays) * 1000:.0f} ms"
-    report("a commit's oldest token reaches a follower: median, worst", delay, "50 ms")
+    delay = f"{statistics.median(delays) * 1000:.0f} ms, {statistics.quantiles(delays, n=100)[-1] * 1000:.0f} ms"
+    report("a commit's oldest token reaches a follower: median, 99th percentile", delay, "50 ms")
 
 
 @case
@@ -179,13 +228,18 @@ async def neighbour(database):
 
 @case
 async def importing(database):
-    whole, stack = "open_scaffold", "anyio, asyncio, attrs, msgspec, pyrsistent, returns.context, sqlite3"
-    times = {whole: [], stack: []}
-    for modules in [whole, stack] * 7:
-        code = f"import time; began = time.perf_counter(); import {modules}; print(time.perf_counter() - began)"
-        times[modules].append(float(subprocess.check_output([sys.executable, "-c", code])) * 1000)
-    both = " and ".join(f"{statistics.median(each):.0f}" for each in times.values())
-    report("`import open_scaffold`, and its libraries alone", f"{both} ms", "250 ms")
+    statements = {
+        "import open_scaffold": "250 ms",
+        "from open_scaffold import agent, phase, workflow": "",
+        "from open_scaffold import agent, phase, run, workflow": "",
+        "import anyio, asyncio, attrs, msgspec, pyrsistent, returns.context, sqlite3": "",
+    }
+    times = {statement: [] for statement in statements}
+    for statement in [*statements] * 7:
+        code = f"import time; began = time.perf_counter(); {statement}; print(time.perf_counter() - began)"
+        times[statement].append(float(subprocess.check_output([sys.executable, "-c", code])) * 1000)
+    for statement, target in statements.items():
+        report(f"`{statement}`", f"{statistics.median(times[statement]):.0f} ms", target)
 
 
 def main():

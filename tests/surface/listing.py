@@ -46,7 +46,7 @@ def parameters(name, function):
         return
     for place, each in enumerate(signature.parameters.values()):
         how = f"at {place}" if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) else "by name"
-        if each.name != "self":
+        if each.name != "self" and not each.name.startswith("_"):
             yield f"{name} takes {each.name} {how}"
             if each.default is not each.empty:
                 yield f"{name} can do without {each.name}"

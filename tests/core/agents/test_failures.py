@@ -263,7 +263,7 @@ async def test_retries_and_failures_are_logged(caplog):
     async with scripted() as runtime:
         with pytest.raises(StepError):
             await run(flow, runtime=runtime, session_id="s")
-    retried, failed, ended = (record for record in caplog.records if record.name == "open_scaffold")
+    retried, failed, ended = (record for record in caplog.records if record.name == "open_scaffold.failures")
     assert "Session s: Step 'fetch' failed: OSError: first (attempt 1; the next is at" in retried.getMessage()
     assert (failed.levelno, str(failed.exc_info[1]), ended.levelno) == (logging.WARNING, "second", logging.ERROR)
 

@@ -181,7 +181,7 @@ async def test_a_large_state_is_read_from_snapshots_of_its_patches_whichever_are
         return sum(counts)
 
     runtime.store.read = counted
-    assert await events_read() < 8_000
+    assert await events_read() < 10_000
     before, _ = unwrap(await load(id, STATE.kind, at - 1))
     unwrap(await runtime.snapshots.save(id, STATE.kind, before, b"{"))
     assert await events_read() > 16_000

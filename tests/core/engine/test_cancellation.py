@@ -58,6 +58,20 @@ async def test_a_step_that_cancels_its_own_task_fails():
             await run(one_phase(run=collect(watched)), runtime=runtime)
 
 
+async def test_a_step_that_has_ended_cannot_stop_the_session_through_its_task():
+    tasks = []
+
+    async def leaving(state):
+        tasks.append(asyncio.current_task())
+
+    def enough(state):
+        tasks[-1].cancel()
+        return len(tasks) == 3
+
+    async with scripted() as runtime:
+        assert (await run(one_phase(run=collect(leaving), until=enough), runtime=runtime)).status == "completed"
+
+
 async def test_a_provider_that_awaits_something_cancelled_fails_its_agent():
     async with scripted(await_cancelled) as runtime:
         with pytest.raises(AgentError, match="cancelled"):

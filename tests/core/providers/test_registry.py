@@ -77,4 +77,4 @@ ProviderRegistryLive({}).status()
 print(sorted({"anthropic", "openai", "claude_agent_sdk", "genai_prices"} & sys.modules.keys()))
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert printed.splitlines() == ["['function', 'mcp_servers', 'registry']", "[]"]
+    assert printed.splitlines() == ["['function']", "[]"]

@@ -48,7 +48,7 @@ async def resume(
 ) -> WorkflowResult[S]:
     """Like `run`, for a stored session, a failed one included. `budget` replaces the workflow's from now on."""
     driver = Driver(must_exist=True)
-    effect = execute_workflow(workflow, session_id=session_id, observer=observer, budget=budget, driver=driver)
+    effect = execute_workflow(workflow, session_id=session_id, observer=observer, budget=budget, _driver=driver)
     return await _perform(effect, runtime)
 
 
@@ -67,7 +67,7 @@ async def execute(
 
     def effect(driver: Driver) -> Effect[S]:
         return execute_workflow(
-            workflow, input, session_id=session_id, observer=observer, metadata=metadata, budget=budget, driver=driver
+            workflow, input, session_id=session_id, observer=observer, metadata=metadata, budget=budget, _driver=driver
         )
 
     async with _or_default(runtime) as opened, executing(opened, effect) as execution:

@@ -40,7 +40,7 @@ async def advance(
         place=place,
     )
     try:
-        unwrap(await perform(execute_workflow(workflow, session_id=session_id, driver=driver), runtime))
+        unwrap(await perform(execute_workflow(workflow, session_id=session_id, _driver=driver), runtime))
     except SessionBusy:
         raise
     except ScaffoldError as error:

@@ -14,7 +14,7 @@ from open_scaffold.domain.questions import Approve, Deny, InputRequest
 from open_scaffold.domain.usage import Budget, Usage
 
 
-class _Call(msgspec.Struct, frozen=True, kw_only=True, tag=True):
+class _Call(msgspec.Struct, frozen=True, kw_only=True, tag=True, gc=False):
     """A unit of work that has begun and has no result yet."""
 
     id: str
@@ -100,7 +100,7 @@ class ChildCall(_Call, frozen=True, kw_only=True):
 Call = StepCall | AgentCall | ToolRun | ChildCall
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class Outcome(msgspec.Struct, frozen=True, gc=False):
     """A call's result, which has not been applied to the state yet."""
 
     call: Call
@@ -110,7 +110,7 @@ class Outcome(msgspec.Struct, frozen=True):
     error: dict[str, Any] | None = None
 
 
-class Round(msgspec.Struct, frozen=True):
+class Round(msgspec.Struct, frozen=True, gc=False):
     """One pass through a phase. Each work, for each item, has a slot; slots start and are applied in order."""
 
     number: int = 0
@@ -154,7 +154,7 @@ class Round(msgspec.Struct, frozen=True):
         return [outcome for slot in sorted(self.failed) if (outcome := self.outcomes[slot])]
 
 
-class Cursor(msgspec.Struct, frozen=True):
+class Cursor(msgspec.Struct, frozen=True, gc=False):
     length: int = 0
     last_id: str = ""
     origin: str = ""

@@ -41,12 +41,12 @@ def execute_workflow(
     observer: object = None,
     metadata: Mapping[str, Any] | None = None,
     budget: Budget | None = None,
-    driver: Driver | None = None,
+    _driver: Driver | None = None,
 ) -> Effect[S]:
     """Run a workflow, as an effect: nothing happens until it is given a runtime and awaited. Failures are values.
 
     A `session_id` that exists is continued. `resume_state` starts a new session from that state, skipping `start`.
-    `driver` is how `execute`, workers and parent sessions steer the run; it is not for other callers.
+    `_driver` is how `execute`, workers and parent sessions steer the run; it is not for other callers.
     """
     order = Order(
         workflow=workflow,
@@ -57,7 +57,7 @@ def execute_workflow(
         observer=observer,
         metadata=metadata,
         budget=budget,
-        driver=driver or Driver(),
+        driver=_driver or Driver(),
     )
     return RequiresContextFutureResult(lambda runtime: FutureResult(_interpret(runtime, order)))
 

@@ -83,30 +83,36 @@ class History:
                 await checkpoint()
         return await self._replay(projection, value, info.id, mark.position, position), mark
 
-    async def save_cursor(self, session_id: str, cursor: Cursor) -> Mark:
-        size = await self._save(CURSOR, session_id, cursor.length, lambda: Snapshot(cursor.last_id, cursor))
-        return Mark(cursor.length, size)
+    async def save_cursor(self, session_id: str, cursor: Cursor, mark: Mark) -> Mark:
+        return await self._save_whole(CURSOR, session_id, cursor, mark, lambda: cursor)
 
     async def save_state(self, session_id: str, cursor: Cursor, state: Any, mark: Mark) -> Mark:
         """`state` is the one at `cursor`, and `mark` its latest snapshot."""
-        position, last_id = cursor.length, cursor.last_id
-        if not mark.takes_patches:
-            return Mark(
-                position, await self._save(STATE, session_id, position, lambda: Snapshot(last_id, dump_state(state)))
-            )
-        snapshot = Snapshot[Any](last_id, since=mark.position)
+        if mark.takes_patches:
+            return await self.save_patches(session_id, cursor.length, mark)
+        return await self._save_whole(STATE, session_id, cursor, mark, lambda: dump_state(state))
+
+    async def save_patches(self, session_id: str, position: int, mark: Mark) -> Mark:
+        snapshot = Snapshot[Any]("", since=mark.position)
         async for page in self.pages(session_id, mark.position, position):
             snapshot.patches += (patch for event in page for patch in _patches_of(event))
-        return mark.patched(position, await self._save(STATE, session_id, position, lambda: snapshot))
+            snapshot.last_id = page[-1].id
+        await self._save(STATE, session_id, position, data := snapshots.encode(snapshot))
+        return mark.patched(position, len(data))
 
-    async def _save(
-        self, projection: Projection[T], session_id: str, position: int, make: Callable[[], Snapshot[T]]
-    ) -> int:
-        """Gives its size. A snapshot is only a cache, so a failure is only logged."""
-        data = await anyio.to_thread.run_sync(lambda: snapshots.encode(make()))
+    async def _save_whole(
+        self, projection: Projection[T], session_id: str, cursor: Cursor, mark: Mark, value: Callable[[], T]
+    ) -> Mark:
+        data = await anyio.to_thread.run_sync(lambda: snapshots.encode(Snapshot(cursor.last_id, value())))
+        if not mark.affords(cursor.length, len(data)):
+            return attrs.evolve(mark, whole=len(data))
+        await self._save(projection, session_id, cursor.length, data)
+        return Mark(cursor.length, len(data))
+
+    async def _save(self, projection: Projection[T], session_id: str, position: int, data: bytes) -> None:
+        """A snapshot is only a cache, so a failure is only logged."""
         if isinstance(saved := await self.snapshots.save(session_id, projection.kind, position, data), Failure):
             logger.warning("No snapshot of session %s was saved: %s", session_id, saved.failure())
-        return len(data)
 
     async def _replay(self, projection: Projection[T], value: T, session_id: str, start: int, stop: int) -> T:
         async for page in self.pages(session_id, start, stop):

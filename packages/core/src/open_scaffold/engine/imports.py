@@ -186,8 +186,10 @@ class _Log:
     async def save_snapshots(self, history: History) -> None:
         """Or every read of a long log would fold it from its start."""
         if self.cursor.length >= SHORTEST_GAP:
-            await history.save_cursor(self.id, self.cursor)
-            await history.save_state(self.id, self.cursor, self._state, Mark())
+            await history.save_cursor(self.id, self.cursor, Mark())
+            mark = await history.save_state(self.id, self.cursor, self._state, Mark())
+            while mark.takes_patches and mark.next_patched <= self.cursor.length:
+                mark = await history.save_patches(self.id, mark.next_patched, mark)
 
     def as_new_session(self, exported_as: Status) -> NewSession:
         apply_patches(self._state, [])  # patches may have nested it too deeply

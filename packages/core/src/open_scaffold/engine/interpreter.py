@@ -19,6 +19,7 @@ from open_scaffold.engine.agents import run_turn
 from open_scaffold.engine.children import Interpret, pass_down, run_child
 from open_scaffold.engine.cursor import AgentCall, ChildCall, StepCall, order_of
 from open_scaffold.engine.decide import decide
+from open_scaffold.engine.runners import Runners
 from open_scaffold.engine.scene import Move
 from open_scaffold.engine.session import Session
 from open_scaffold.engine.starts import STARTS, restart
@@ -31,7 +32,7 @@ logger = logging.getLogger("open_scaffold")
 
 _MOVES_PER_COMMIT = 500
 """Bounds both a commit's size and how long deciding holds the event loop."""
-_TRICKLE_WINDOW = 0.02
+_TRICKLE_WINDOW = 0.03
 """Seconds that streamed text and progress wait for more to share their commit."""
 
 
@@ -102,6 +103,7 @@ class Interpreter:
 
     async def _loop(self) -> None:
         session, journal = self.session, self.journal
+        runners = Runners(self.tasks, session.runtime.loop, self._work)
         while True:
             async with session.runtime.turnstile:
                 await self._time_out_questions()
@@ -123,7 +125,7 @@ class Interpreter:
                 self.running.difference_update(starts)
             else:
                 for call_id in starts:
-                    self.tasks.start_soon(self._work, call_id)
+                    runners.start(call_id)
             if more:
                 await anyio.lowlevel.checkpoint()
             elif self.running or session.wakeup.is_set or self._waits():
@@ -243,10 +245,9 @@ class Interpreter:
     def _on_trickle(self) -> None:
         if not self.trickling:
             self.trickling = True
-            self.tasks.start_soon(self._flush_soon)
+            self.session.runtime.loop.later(_TRICKLE_WINDOW, self._flush)
 
-    async def _flush_soon(self) -> None:
-        await anyio.sleep(_TRICKLE_WINDOW)
+    def _flush(self) -> None:
         self.trickling = False
         self.session.wakeup.set()
 

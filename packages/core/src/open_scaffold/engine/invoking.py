@@ -28,7 +28,7 @@ async def invoke(
     timeout: float | None,
 ) -> Any:
     context = Context(session, call)
-    current.set(context)  # each call has a task of its own, so there is nothing to reset
+    token = current.set(context)
     try:
         if not is_async(function):
             return await _on_thread(session, context.key, lambda: function(*arguments, **keywords), timeout)
@@ -47,6 +47,7 @@ async def invoke(
         raise ScaffoldError(f"it called sys.exit({exit.code!r}).", code="EXITED") from exit
     finally:
         context._ended = True
+        current.reset(token)
 
 
 async def _on_thread(session: Session, key: str, function: Callable[[], Any], timeout: float | None) -> Any:

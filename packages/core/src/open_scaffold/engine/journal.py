@@ -103,7 +103,7 @@ class Journal:
                     await self._write(events, info, last_taken)
                 raise
         if cursor.length >= self.cursor_mark.next_whole:
-            self.cursor_mark = await self.runtime.history.save_cursor(info.id, cursor)
+            self.cursor_mark = await self.runtime.history.save_cursor(info.id, cursor, self.cursor_mark)
         if cursor.length >= self.state_mark.next_patched and state is not None:
             self.state_mark = await self.runtime.history.save_state(info.id, cursor, state, self.state_mark)
         return events

@@ -1,8 +1,8 @@
 """What a snapshot holds, and when the next is due. No I/O.
 
 A small value is saved whole every 2,000 events. Saving a large one that often would make disk quadratic, so its gaps
-widen with its size. For a state they widen only so far: between whole ones go snapshots of just its patches, which
-read several times faster than the events that they come from.
+widen with its size. For a state they widen only so far: from there on a snapshot holds just the patches since the
+last, which read several times faster than the events that they come from.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ SHORTEST_GAP = 2_000
 _LONGEST_PATCHED_GAP = 8_000
 _BYTES_PER_EVENT = 128
 _PATCHES_PER_WHOLE = 3
-"""Once the patches to a whole snapshot are this many times its size, the next is whole again."""
+"""Once a state's patches are this many times its size, a whole snapshot is tried again."""
 
 
 class Snapshot(msgspec.Struct, Generic[T], omit_defaults=True):
@@ -36,7 +36,7 @@ class Snapshot(msgspec.Struct, Generic[T], omit_defaults=True):
 
 @attrs.frozen
 class Mark:
-    """A value's latest snapshot: its position, and the bytes of the last whole one and of the patches since."""
+    """A value's latest snapshot: its position, the bytes of the value when last measured, and of the patches to it."""
 
     position: int = 0
     whole: int = 0
@@ -44,6 +44,10 @@ class Mark:
 
     def patched(self, position: int, size: int) -> Mark:
         return Mark(position, self.whole, self.patches + size)
+
+    def affords(self, position: int, size: int) -> bool:
+        """Whether a whole snapshot of that size, there, spares enough reading to be worth its disk."""
+        return size // _BYTES_PER_EVENT <= position - self.position + self.patches // _BYTES_PER_EVENT
 
     @cached_property
     def next_whole(self) -> int:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import msgspec
+from isal import isal_zlib
 
 from open_scaffold.domain.errors import InvalidInput, StoreError, describe
 from open_scaffold.domain.events import Event, payload_type
@@ -111,11 +111,8 @@ def moment_at(microseconds: int) -> datetime:
 
 
 def compress(data: bytes) -> bytes:
-    """As in an SQLite archive: zlib, or the data itself where that is no longer."""
-    # zlib clears its tables for every call, which at their full size takes longer than packing a few KB.
-    window = min(max((2 * len(data)).bit_length(), 10), 15)
-    packer = zlib.compressobj(1, zlib.DEFLATED, window, window - 7)
-    packed = packer.compress(data) + packer.flush()
+    """As in an SQLite archive: zlib's format, or the data itself where that is no longer."""
+    packed = isal_zlib.compress(data, 1)
     return packed if len(packed) < len(data) else data
 
 
@@ -123,8 +120,8 @@ def decompress(data: bytes, size: int) -> bytes:
     if len(data) == size:
         return data
     try:
-        return zlib.decompress(data)
-    except (zlib.error, TypeError) as error:
+        return isal_zlib.decompress(data)
+    except (isal_zlib.error, TypeError) as error:  # type: ignore[misc]
         raise damaged(f"compressed data cannot be read ({error})") from error
 
 

@@ -14,9 +14,14 @@ from open_scaffold.engine.loop import Latch, Loop
 GROUP_SIZE = 128
 """It also bounds how many tasks wake in one turn of the loop."""
 
+_QUICK = 0.002
+"""While groups take less than this, and follow one another closely, the loop waits up to this long for each.
+
+To go on, and be woken for the outcome, would cost it about as much.
+"""
+_CLOSELY = 0.005
 _LATE_AFTER = 0.005
 _PAUSE = 0.005
-
 
 PENDING = object()
 
@@ -57,6 +62,9 @@ class GroupThread:
         self._handed_over: queue.SimpleQueue[list[Job] | None] = queue.SimpleQueue()
         self._served: queue.SimpleQueue[Sequence[Any]] = queue.SimpleQueue()
         self._timing = False
+        self._awaited = False
+        """The loop is blocked on `_served`, and needs no waking."""
+        self._quick_until = 0.0
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
@@ -85,7 +93,9 @@ class GroupThread:
             return
         self._group = [self._waiting.popleft() for _ in range(min(len(self._waiting), GROUP_SIZE))]
         self._handed_over.put(self._group)
-        if not self._timing:
+        if time.perf_counter() < self._quick_until:
+            self._wait(_QUICK)
+        if self._group and not self._timing:
             self._time_group()
 
     def _time_group(self) -> None:
@@ -97,9 +107,18 @@ class GroupThread:
         """A loop that never rests starves the thread of the GIL, so it pauses for a group that is late."""
         self._timing = False
         if self._group is timed and loop_worked > _LATE_AFTER / 3 and not self._stalled():
-            self._collect(_PAUSE)
+            self._wait(_PAUSE)
         if self._group:
             self._time_group()
+
+    def _wait(self, seconds: float) -> None:
+        self._awaited = True
+        try:
+            self._collect(seconds)
+        finally:
+            self._awaited = False
+        if self._group:  # it may have been served just now, and not announced
+            self._collect()
 
     def _collect(self, patience: float = 0) -> None:
         try:
@@ -117,8 +136,13 @@ class GroupThread:
 
     def _work(self) -> None:
         while group := self._handed_over.get():
+            began = time.perf_counter()
             try:
-                self._served.put(self._serve([job.request for job in group]))
+                outcomes = self._serve([job.request for job in group])
             except Exception as error:
-                self._served.put([error] * len(group))
-            self._loop.from_thread(self._collect)
+                outcomes = [error] * len(group)
+            ended = time.perf_counter()
+            self._quick_until = ended + _CLOSELY if ended - began < _QUICK else 0
+            self._served.put(outcomes)
+            if not self._awaited:
+                self._loop.from_thread(self._collect)

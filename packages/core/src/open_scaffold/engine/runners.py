@@ -1,0 +1,54 @@
+"""The tasks that a session's calls run in."""
+
+from __future__ import annotations
+
+import contextvars
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+import anyio
+from anyio.abc import TaskGroup
+
+from open_scaffold.engine.failures import stray
+from open_scaffold.engine.loop import Loop
+from open_scaffold.engine.tasks import Wakeup
+
+
+class Runners:
+    """A call has a task to itself while it runs. A new task is a sixth of a step's cost, so one is kept spare."""
+
+    def __init__(self, tasks: TaskGroup, loop: Loop, run: Callable[[str], Awaitable[None]]) -> None:
+        self._tasks, self._loop, self._run = tasks, loop, run
+        self._spare: Wakeup | None = None
+        self._handed: deque[str] = deque()
+
+    def start(self, call_id: str) -> None:
+        spare, self._spare = self._spare, None
+        if spare is None:
+            self._tasks.start_soon(self._serve, call_id)
+        else:
+            self._handed.append(call_id)
+            spare.set()
+
+    async def _serve(self, call_id: str) -> None:
+        inherited, wakeup = contextvars.copy_context(), Wakeup(self._loop)
+        await self._run(call_id)
+        # A context variable that one call set must not reach another.
+        while self._spare is None and _is_current(inherited):
+            self._spare = wakeup
+            await _wait_out_strays(wakeup)
+            await self._run(self._handed.popleft())
+
+
+def _is_current(context: contextvars.Context) -> bool:
+    current = contextvars.copy_context()
+    return len(current) == len(context) and all(context.get(name) is value for name, value in current.items())
+
+
+async def _wait_out_strays(wakeup: Wakeup) -> None:
+    """A call that has ended may still cancel what was its task."""
+    while True:
+        try:
+            return await wakeup.wait()
+        except anyio.get_cancelled_exc_class() as cancellation:
+            stray(cancellation)
