@@ -1,11 +1,14 @@
 """A cancellation of the run is no failure of its work, and one inside user code does not cancel the run."""
 
 import asyncio
+import itertools
+from contextlib import suppress
 
 import pytest
 
-from open_scaffold import AgentError, StepError, run
+from open_scaffold import AgentError, InMemoryEventStore, StepError, assign, open_runtime, run, subflow
 from tests.core.agents.parts import helper, until
+from tests.core.durability.parts import counting
 from tests.support.flows import blog, collect, names, one_phase, scripted
 
 
@@ -72,6 +75,17 @@ async def test_a_step_that_has_ended_cannot_stop_the_session_through_its_task():
         assert (await run(one_phase(run=collect(leaving), until=enough), runtime=runtime)).status == "completed"
 
 
+@pytest.mark.parametrize("parallel", [1, 3])
+async def test_a_step_that_cancels_its_task_as_it_returns_stops_nothing(parallel):
+    async def parting(state, item):
+        asyncio.current_task().cancel()
+        return item
+
+    flow = one_phase(run=collect(parting), for_each=lambda state: range(6), parallel=parallel)
+    async with scripted() as runtime:
+        assert (await run(flow, runtime=runtime)).state["out"] == list(range(6))
+
+
 async def test_a_provider_that_awaits_something_cancelled_fails_its_agent():
     async with scripted(await_cancelled) as runtime:
         with pytest.raises(AgentError, match="cancelled"):
@@ -88,3 +102,67 @@ async def test_an_observer_that_awaits_something_cancelled_is_logged_and_the_run
     async with scripted() as runtime:
         assert (await run(blog, runtime=runtime, observer=Observer())).status == "completed"
     assert "The observer's started failed" in caplog.text
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("wait", [0, 0.001])
+async def test_a_step_that_has_ended_cannot_stop_a_later_one_through_its_task(first, wait):
+    tasks = []
+
+    async def superseding(state):
+        if tasks:
+            tasks[-1].cancel()
+        if len(state["out"]) >= first:
+            tasks.append(asyncio.current_task())
+        await asyncio.sleep(wait)
+
+    async with scripted() as runtime:
+        assert (await run(counting(4, superseding), runtime=runtime)).status == "completed"
+
+
+async def test_steps_that_keep_no_hold_of_their_task_share_it():
+    async def name(state):
+        if not state["out"]:
+            asyncio.current_task().set_name("first")
+        if len(state["out"]) % 2:
+            await asyncio.sleep(0.001)
+        return asyncio.current_task().get_name()
+
+    async with scripted() as runtime:
+        assert (await run(counting(6, name), runtime=runtime)).state["out"] == ["first"] * 6
+
+
+@pytest.mark.parametrize("twice", [False, True])
+async def test_a_run_that_is_cancelled_at_any_turn_of_the_loop_repeats_no_finished_step(twice):
+    """`asyncio.wait_for` cancels the task itself, which no shield of anyio's holds back."""
+
+    class Slow(InMemoryEventStore):
+        async def append(self, *arguments):
+            await asyncio.sleep(0)
+            appended = await super().append(*arguments)
+            await asyncio.sleep(0)
+            return appended
+
+    async def count(state):
+        ran.append(len(state["out"]))
+        return 1
+
+    flow = one_phase(name="parent", run=subflow(counting(3, count), update=assign("out")))
+    for turns in itertools.count():
+        ran, published = [], []
+        async with open_runtime(store=Slow()) as runtime:
+            runtime.bus.subscribe("s", lambda _, events, seen=published: seen.extend(e.position for e in events))
+            running = asyncio.create_task(run(flow, runtime=runtime, session_id="s"))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            if not running.cancel():
+                break
+            if twice:
+                await asyncio.sleep(0)
+                running.cancel()
+            with suppress(asyncio.CancelledError):
+                await running
+            assert (await run(flow, runtime=runtime, session_id="s")).state["out"] == {"out": [1] * 3}
+            assert ran == [0, 1, 2], f"after {turns} turns"
+            assert twice or published == list(range(len(await names(runtime, "s"))))
+    assert turns > 20

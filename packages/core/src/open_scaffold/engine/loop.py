@@ -1,4 +1,4 @@
-"""The two things that are taken from asyncio or trio directly, and not through anyio.
+"""The few things that are taken from asyncio or trio directly, and not through anyio.
 
 Callbacks: anyio offers only tasks. A task would need a task group around the database's whole life, and a caller's
 cancellation could stop it half way through a commit that other sessions share.
@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
@@ -28,6 +29,9 @@ class Latch(Protocol):
 
 class Loop(Protocol):
     def latch(self) -> Latch: ...
+
+    def task_holders(self) -> int:
+        """A count that rises when something keeps the means to cancel the current task."""
 
     def soon(self, callback: Callback) -> None:
         """Call it once the tasks that are ready now have run."""
@@ -63,6 +67,9 @@ class _AsyncioLoop:
     def latch(self) -> Latch:
         return _AsyncioLatch(self._loop.create_future())
 
+    def task_holders(self) -> int:
+        return sys.getrefcount(asyncio.current_task(self._loop))
+
     def soon(self, callback: Callback) -> None:
         self._loop.call_soon(callback)
 
@@ -83,6 +90,9 @@ class _TrioLoop:
 
     def latch(self) -> Latch:
         return self._trio.Event()
+
+    def task_holders(self) -> int:
+        return 0  # only a scope can be cancelled, and it ends with the call
 
     def soon(self, callback: Callback) -> None:
         self._token.run_sync_soon(callback)

@@ -32,12 +32,16 @@ class Runners:
 
     async def _serve(self, call_id: str) -> None:
         inherited, wakeup = contextvars.copy_context(), Wakeup(self._loop)
+        holders = self._loop.task_holders()
         await self._run(call_id)
-        # A context variable that one call set must not reach another.
-        while self._spare is None and _is_current(inherited):
+        # Neither a context variable that one call set, nor a late `cancel` of the task that it kept, may reach another.
+        while self._spare is None and _is_current(inherited) and self._loop.task_holders() <= holders:
             self._spare = wakeup
             await _wait_out_strays(wakeup)
             await self._run(self._handed.popleft())
+        if anyio.get_current_task().has_pending_cancellation():  # a task that ends cancelled takes its group with it
+            self._loop.soon(wakeup.set)
+            await _wait_out_strays(wakeup)
 
 
 def _is_current(context: contextvars.Context) -> bool:
@@ -46,7 +50,7 @@ def _is_current(context: contextvars.Context) -> bool:
 
 
 async def _wait_out_strays(wakeup: Wakeup) -> None:
-    """A call that has ended may still cancel what was its task."""
+    """A call may cancel its own task and end before that is felt."""
     while True:
         try:
             return await wakeup.wait()

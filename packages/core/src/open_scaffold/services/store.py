@@ -79,6 +79,7 @@ class EventStore(Protocol):
 
         Gives whether untaken letters remain. `SessionBusy` if the lease is stale or the events do not continue
         the log. Repeating an append that succeeded, with the same event ids, succeeds and changes nothing.
+        It may be cancelled at any `await`, and is then repeated, so it must write all or nothing.
         """
 
     async def release(self, lease: Lease) -> Result[bool, ScaffoldError]:
