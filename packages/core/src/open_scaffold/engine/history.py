@@ -12,7 +12,7 @@ import msgspec
 from anyio.lowlevel import checkpoint
 from returns.result import Failure
 
-from open_scaffold.domain.errors import InvalidInput
+from open_scaffold.domain.errors import InvalidInput, StoreError
 from open_scaffold.domain.events import Event, StateUpdated
 from open_scaffold.domain.session import SessionInfo
 from open_scaffold.domain.state import apply_in_place, dump_state
@@ -27,6 +27,8 @@ T = TypeVar("T")
 logger = logging.getLogger("open_scaffold")
 
 PAGE = 2_000
+_NOT_SAVED = "No snapshot of session %s was saved: %s"
+"""A snapshot is only a cache, so a failure is only logged."""
 
 
 @attrs.frozen
@@ -94,9 +96,13 @@ class History:
 
     async def save_patches(self, session_id: str, position: int, mark: Mark) -> Mark:
         snapshot = Snapshot[Any]("", since=mark.position)
-        async for page in self.pages(session_id, mark.position, position):
-            snapshot.patches += (patch for event in page for patch in _patches_of(event))
-            snapshot.last_id = page[-1].id
+        try:
+            async for page in self.pages(session_id, mark.position, position):
+                snapshot.patches += (patch for event in page for patch in _patches_of(event))
+                snapshot.last_id = page[-1].id
+        except StoreError as error:
+            logger.warning(_NOT_SAVED, session_id, error)
+            return mark.patched(position, 0)  # `load` reads the gap from the log
         await self._save(STATE, session_id, position, data := snapshots.encode(snapshot))
         return mark.patched(position, len(data))
 
@@ -105,14 +111,13 @@ class History:
     ) -> Mark:
         data = await anyio.to_thread.run_sync(lambda: snapshots.encode(Snapshot(cursor.last_id, value())))
         if not mark.affords(cursor.length, len(data)):
-            return attrs.evolve(mark, whole=len(data))
+            return attrs.evolve(mark, whole=len(data), measured_at=cursor.length)
         await self._save(projection, session_id, cursor.length, data)
         return Mark(cursor.length, len(data))
 
     async def _save(self, projection: Projection[T], session_id: str, position: int, data: bytes) -> None:
-        """A snapshot is only a cache, so a failure is only logged."""
         if isinstance(saved := await self.snapshots.save(session_id, projection.kind, position, data), Failure):
-            logger.warning("No snapshot of session %s was saved: %s", session_id, saved.failure())
+            logger.warning(_NOT_SAVED, session_id, saved.failure())
 
     async def _replay(self, projection: Projection[T], value: T, session_id: str, start: int, stop: int) -> T:
         async for page in self.pages(session_id, start, stop):

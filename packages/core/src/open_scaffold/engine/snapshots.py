@@ -41,6 +41,8 @@ class Mark:
     position: int = 0
     whole: int = 0
     patches: int = 0
+    measured_at: int = 0
+    """Where the value was last found too large to save."""
 
     def patched(self, position: int, size: int) -> Mark:
         return Mark(position, self.whole, self.patches + size)
@@ -51,7 +53,9 @@ class Mark:
 
     @cached_property
     def next_whole(self) -> int:
-        return self.position + max(SHORTEST_GAP, self.whole // _BYTES_PER_EVENT)
+        gap = max(SHORTEST_GAP, self.whole // _BYTES_PER_EVENT)
+        # A value that grows about as fast as its allowance would otherwise be measured at every commit.
+        return max(self.position + gap, self.measured_at + gap // 2)
 
     @cached_property
     def next_patched(self) -> int:

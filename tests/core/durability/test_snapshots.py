@@ -1,0 +1,44 @@
+"""Snapshots are a cache: they never stop a run, and never come to cost more than they spare."""
+
+import pytest
+from returns.result import Failure
+
+from open_scaffold import InMemoryEventStore, StoreError, compute_state_at, open_runtime, run
+from open_scaffold.engine import snapshots
+from tests.core.durability.parts import counting
+from tests.support.flows import collect, one_phase
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+async def test_a_state_that_stays_just_too_large_for_a_snapshot_is_seldom_measured(runtime, monkeypatch):
+    async def text(state):
+        return "x" * 509  # in JSON, what the four events of a round allow
+
+    encode, measured = snapshots.encode, []
+    monkeypatch.setattr(snapshots, "encode", lambda snapshot: measured.append(None) or encode(snapshot))
+    result = await run(counting(700, text, initial_state={"text": "x" * 2_000, "out": []}), runtime=runtime)
+    assert 2_800 < (await runtime.sessions.get(result.session_id)).length < 2_900
+    assert len(measured) == 2  # the cursor and the state
+
+
+async def test_a_read_that_fails_for_a_snapshot_of_patches_stops_nothing(caplog):
+    class Unreadable(InMemoryEventStore):
+        failures = 1
+
+        async def read(self, *arguments):
+            self.failures -= 1
+            return Failure(StoreError("The disk hiccuped.")) if self.failures == 0 else await super().read(*arguments)
+
+    async def number(state, item):
+        return item
+
+    store, large = Unreadable(), {"text": "x" * 1_100_000, "out": []}
+    flow = one_phase(large, run=collect(number), for_each=lambda _: range(6000), parallel=6000)
+    async with open_runtime(store=store) as runtime:
+        id = (await run(flow, runtime=runtime)).session_id
+        assert "No snapshot" in caplog.text
+        assert await runtime.sessions.state(id) == compute_state_at(await runtime.sessions.events(id))
