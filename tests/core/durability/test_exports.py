@@ -16,7 +16,7 @@ from open_scaffold import (
     verify,
 )
 from tests.core.durability.parts import asking, family
-from tests.support.flows import blog, scripted
+from tests.support.flows import blog, collect, one_phase, scripted
 
 TEXT = "NUL \0, é, 🦦, \u2028, \x85, \r\n"
 
@@ -185,6 +185,18 @@ async def test_an_edit_is_taken_once_its_checksum_is_removed(elsewhere, lines, p
     write(path, lines)
     await elsewhere.sessions.import_(path)
     assert (await elsewhere.sessions.state("s"))["text"] == "Edited."
+
+
+@pytest.mark.parametrize("name", ["step:started", "state:updated"])
+async def test_an_edit_that_gives_one_item_the_slot_of_another_is_refused(runtime, elsewhere, path, name):
+    flow = one_phase(run=collect(lambda state, item: item), for_each=lambda state: range(3))
+    await runtime.sessions.export((await run(flow, runtime=runtime)).session_id, path)
+    lines = [json.loads(line) for line in path.read_bytes().splitlines()]
+    first, second, _ = (line for line in lines if line["name"] == name and line["payload"].get("call"))
+    second["payload"]["call"] = first["payload"]["call"]
+    write(path, unsigned(lines[: second["position"] + 1]))
+    with pytest.raises(FormatError, match=f"line {second['position'] + 1}: .*does not follow"):
+        await elsewhere.sessions.import_(path)
 
 
 async def test_a_log_of_whole_states_imports_and_resumes_at_every_length(runtime, path):

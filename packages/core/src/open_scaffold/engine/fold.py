@@ -172,6 +172,8 @@ def _state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
     if not now.unapplied:
         return replace(cursor, signals=cursor.signals[1:])
     slot = slot_of(update.call) if update.call else now.next_outcome.call.slot
+    if now.outcomes[slot] is None:
+        raise LookupError(f"call {update.call} has no result to apply")
     return _with_round(cursor, outcomes=now.outcomes.set(slot, None), unapplied=now.unapplied - 1, applied=slot + 1)
 
 
@@ -366,6 +368,8 @@ def _begun(cursor: Cursor, call: Call) -> Cursor:
     now = cursor.round
     if now.active and call.id in cursor.calls:
         return _with_call(cursor, replace(cursor.calls[call.id], event_id=call.event_id, wake_at=None))
+    if slot_of(call.id) != now.started:
+        raise LookupError(f"call {call.id} is not the next to start")
     now = replace(now, started=now.started + 1, active=now.active + 1, outcomes=now.outcomes.append(None))
     return replace(cursor, calls=cursor.calls.set(call.id, call), round=now)
 
