@@ -1,7 +1,8 @@
 import anyio
 import pytest
 
-from open_scaffold import StepError, human, resume, run
+from open_scaffold import StepError, StreamChunk, human, resume, run
+from tests.core.durability.parts import counting
 from tests.support.flows import Post, blog, collect, one_phase, scripted
 
 METHODS = "started phase_changed agent_started streamed agent_completed state_changed completed errored"
@@ -85,3 +86,39 @@ async def test_a_question_that_times_out_stops_waiting_for_the_observer():
     question = human.freeform("?", timeout=0.05, default="nobody came")
     flow = one_phase(human=question, on_response=lambda answer, draft: draft["out"].append(answer))
     assert (await run(flow, observer=Away())).state["out"] == ["nobody came"]
+
+
+async def test_thinking_is_told_apart_from_text_and_a_completion_tells_its_duration():
+    async def model(request):
+        yield StreamChunk("thinking", "Hm.")
+        await anyio.sleep(0.02)
+        yield "Otters."
+
+    notes = Notes(True)
+    async with scripted(model) as runtime:
+        await run(blog, runtime=runtime, observer=notes)
+    chunks = [call[1] for call in notes.calls if call[0] == "streamed"]
+    assert [(chunk.type, chunk.delta) for chunk in chunks] == [("thinking", "Hm."), ("text", "Otters.")]
+    (info,) = (call[1] for call in notes.calls if call[0] == "agent_completed")
+    assert info.duration_ms >= 15
+
+
+@pytest.mark.parametrize("hold", [lambda state: state.values(), lambda state: [state["out"]]])
+async def test_a_state_that_is_kept_never_changes_though_others_lend_their_lists(hold):
+    kept = {}
+
+    class Keeper:
+        def state_changed(self, state, patches):
+            if len(state["out"]) % 5 == 1:
+                kept[len(state["out"])] = hold(state)
+
+    async def count(state):
+        if len(state["out"]) % 5 == 4:
+            kept[len(state["out"])] = hold(state)
+        return len(state["out"])
+
+    async with scripted() as runtime:
+        await run(counting(20, count), runtime=runtime, observer=Keeper())
+    assert {length: list(held) for length, held in kept.items()} == {
+        length: [list(range(length))] for length in (1, 4, 6, 9, 11, 14, 16, 19)
+    }
