@@ -4,6 +4,8 @@ Callbacks: anyio offers only tasks. A task would need a task group around the da
 cancellation could stop it half way through a commit that other sessions share.
 
 Latches: a step waits three times, and anyio's event looks the loop up afresh for each, at thrice the cost.
+
+The current task: asyncio lets anyone cancel it, which matters where calls share one.
 """
 
 from __future__ import annotations
@@ -32,6 +34,9 @@ class Loop(Protocol):
 
     def task_holders(self) -> int:
         """A count that rises when something keeps the means to cancel the current task."""
+
+    def task_was_cancelled(self) -> bool:
+        """Directly, and not through a scope."""
 
     def soon(self, callback: Callback) -> None:
         """Call it once the tasks that are ready now have run."""
@@ -70,6 +75,10 @@ class _AsyncioLoop:
     def task_holders(self) -> int:
         return sys.getrefcount(asyncio.current_task(self._loop))
 
+    def task_was_cancelled(self) -> bool:
+        task = asyncio.current_task(self._loop)
+        return task is not None and task.cancelling() > 0
+
     def soon(self, callback: Callback) -> None:
         self._loop.call_soon(callback)
 
@@ -93,6 +102,9 @@ class _TrioLoop:
 
     def task_holders(self) -> int:
         return 0  # only a scope can be cancelled, and it ends with the call
+
+    def task_was_cancelled(self) -> bool:
+        return False
 
     def soon(self, callback: Callback) -> None:
         self._token.run_sync_soon(callback)

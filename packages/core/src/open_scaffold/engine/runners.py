@@ -39,7 +39,7 @@ class Runners:
             self._spare = wakeup
             await _wait_out_strays(wakeup)
             await self._run(self._handed.popleft())
-        if anyio.get_current_task().has_pending_cancellation():  # a task that ends cancelled takes its group with it
+        if self._loop.task_was_cancelled():  # a task that ends cancelled takes its group with it
             self._loop.soon(wakeup.set)
             await _wait_out_strays(wakeup)
 

@@ -78,14 +78,16 @@ class EventStoreLive:
         start = rules.first_position(events, info)
         if start is not None:
             tail = self._tails.pop(session_id, None) or Tail(running=False)
-            chunks, running = tail.chunks_for(events), info.status == "running"
-            runs_on, tail.running = tail.running and running and last_taken is None, running
-            rows = await database.write(await writes.run_on(database, lease, start, chunks, info)) if runs_on else None
+            chunks, rows = tail.chunks_for(events), None
+            was_running, tail.running = tail.running, info.status == "running"
+            if was_running and tail.running and last_taken is None:
+                rows = await database.write(await writes.run_on(database, lease, start, chunks, info))
             if rows is None:
                 rows = await database.write(await writes.append(database, lease, start, chunks, info, last_taken))
             if rows is not None:
                 self._tails[session_id] = tail
                 return bool(rows and rows[0][0])
+        # It was refused: the writer is stale or out of step, or this repeats an append that was made.
         owner, epoch, length, has_letters = await self._columns(session_id, "owner, epoch, length, posted > taken")
         if (owner, epoch) != (database.owner, lease.epoch):
             raise rules.fenced_out(session_id)
