@@ -31,6 +31,8 @@ bench: $(VENV)/.dev $(PEERS)/.installed  ## Compare with the peers, then measure
 	$(PEERS)/bin/python -m tests.benchmarks.plot $(BIN)/python docs/images/performance.png
 
 bench-all: bench  ## Also the benchmarks that need PostgreSQL, Temporal or a browser.
+	for name in cold_state overwriting crowd neighbour; do \
+		$(BIN)/python -m tests.benchmarks.scale $$name --state pydantic --work agent || exit; done
 	$(BIN)/python -m tests.benchmarks.fleet $(PEERS)/bin/python
 	for name in recovery server startup temporal board pilot; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 

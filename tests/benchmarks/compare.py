@@ -51,7 +51,7 @@ def header(title, systems):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", help="the Python of the peers' environment")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
     header("µs a step", NAMES)
     for title, (workload, n) in WORKLOADS.items():

@@ -14,17 +14,19 @@ from tests.benchmarks.work import STEPS_EACH, message
 @dataclass
 class Listed:
     messages: list[str] = field(default_factory=list)
+    last: str = ""
 
 
 @dataclass
 class Persistent:
     messages: PVector[str] = field(default_factory=pvector)
+    last: str = ""
 
 
 def _pydantic():
     import pydantic
 
-    return pydantic.create_model("Model", messages=(list[str], []))()
+    return pydantic.create_model("Model", messages=(list[str], []), last=(str, ""))()
 
 
 STATES = {"dict": lambda: {"messages": []}, "dataclass": Listed, "pydantic": _pydantic, "pvector": Persistent}
@@ -38,7 +40,7 @@ def count(state):
     return len(state["messages"] if isinstance(state, dict) else state.messages)
 
 
-def speaker(work, update):
+def speaker(work, update, speak=speak):
     if work == "agent":
         return agent("speak", model="bench:m", prompt=lambda *_: f"Say more. {time.perf_counter_ns()}", update=update)
     return step("speak", run=speak, output=str, update=update)
@@ -49,8 +51,8 @@ def flow(state, **settings):
     return workflow("bench", initial_state=state, max_steps=None, phases=phases)
 
 
-def loop(steps, state="dict", work="step"):
-    return flow(STATES[state](), run=speaker(work, append("messages")), until=lambda s: count(s) >= steps)
+def loop(steps, state="dict", work="step", speak=speak):
+    return flow(STATES[state](), run=speaker(work, append("messages"), speak), until=lambda s: count(s) >= steps)
 
 
 def runtime_on(database, model=speak, **settings):

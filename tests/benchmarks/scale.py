@@ -1,5 +1,6 @@
 """How cost grows, and what a busy runtime does to its neighbours. Each case runs in a process of its own."""
 
+import argparse
 import asyncio
 import gc
 import itertools
@@ -10,7 +11,7 @@ import time
 
 import psutil
 
-from open_scaffold import agent, append, assign, execute, human, phase, resume, run, step, workflow
+from open_scaffold import agent, assign, execute, human, phase, resume, run, workflow
 from tests.benchmarks import ours
 from tests.benchmarks.one import measure, megabytes, scratch
 from tests.benchmarks.work import message
@@ -34,7 +35,7 @@ async def timed(awaitable):
 
 
 @case
-async def growth(database):
+async def growth(*_):
     for state, work, n, target in (
         ("dataclass", "step", 10_000, 1.5),
         ("pydantic", "step", 10_000, 1.5),
@@ -50,7 +51,7 @@ async def growth(database):
 
 
 @case
-async def chat(database):
+async def chat(database, *_):
     def remember(messages, draft):
         draft["history"] += [*messages, {"role": "user", "content": message()}]
 
@@ -66,9 +67,9 @@ async def chat(database):
 
 
 @case
-async def cold_state(database):
+async def cold_state(database, state, work):
     async with ours.runtime_on(database) as runtime:
-        await run(ours.loop(50_000, "pvector"), runtime=runtime, session_id="s")
+        await run(ours.loop(50_000, state, work), runtime=runtime, session_id="s")
         length = (await runtime.sessions.get("s")).length
     times = []
     for position in range(length, 0, -length // 20):
@@ -78,7 +79,7 @@ async def cold_state(database):
 
 
 @case
-async def overwriting(database):
+async def overwriting(database, state, work):
     memory, rounds = [], itertools.count(1)
 
     def until(state):
@@ -87,11 +88,11 @@ async def overwriting(database):
         return done >= 100_490  # just short of a snapshot, so that a resume has most to read
 
     phases = {
-        "talk": phase(run=ours.speaker("step", assign("last")), until=until, next="ask"),
+        "talk": phase(run=ours.speaker(work, assign("last")), until=until, next="ask"),
         "ask": phase(human=human.approval("Done?"), next="done"),
         "done": phase.terminal(),
     }
-    flow = workflow("bench", initial_state={"last": ""}, max_steps=None, phases=phases)
+    flow = workflow("bench", initial_state=ours.STATES[state](), max_steps=None, phases=phases)
     async with ours.runtime_on(database) as runtime:
         await run(flow, runtime=runtime, session_id="s")
     async with ours.runtime_on(database) as runtime:
@@ -100,8 +101,8 @@ async def overwriting(database):
     report("its memory at step 10,000 and 100,000", f"{memory[0]:.0f} and {memory[-1]:.0f} MB", "flat")
 
 
-async def ten_thousand(start, pause):
-    """Runs `start(pause)` 10,000 times at once. Gives peak MB and descriptors, and what held the event loop."""
+async def ten_thousand(start):
+    """Runs `start()` 10,000 times at once. Gives peak MB and descriptors, and what held the event loop."""
     process, held, collections, memory, descriptors = psutil.Process(), [], [0.0], [], []
 
     def collecting(phase, _):
@@ -122,7 +123,7 @@ async def ten_thousand(start, pause):
     gc.callbacks.append(collecting)
     watcher, tasks = asyncio.create_task(watch()), []
     for _ in range(100):  # asyncio alone takes over 100 ms to make 10,000 tasks in one go
-        tasks += [asyncio.create_task(start(pause)) for _ in range(100)]
+        tasks += [asyncio.create_task(start()) for _ in range(100)]
         await asyncio.sleep(0)
     for task in tasks:
         await task
@@ -154,35 +155,26 @@ def gathering(seconds):
 
 
 @case
-async def crowd(database):
-    async def session(pause):
-        return await run(flows[pause], runtime=runtime)
-
-    def flow(pause):
-        async def speak(state):
-            await pause()
-            return message()
-
-        talk = step("speak", run=speak, update=append("messages"))
-        return ours.flow({"messages": []}, run=talk, until=lambda state: len(state["messages"]) >= 3)
-
-    async def bare(pause):
+async def crowd(database, state, work):
+    async def speak(*_):
         await pause()
         return message()
 
-    spread, together = gathering(30), gathering(0)
-    flows = {pause: flow(pause) for pause in (spread, together)}
-    what = "the event loop's longest hold, with and without garbage collection"
-    async with ours.runtime_on(database) as runtime:
-        used, held = await ten_thousand(session, spread)
+    flow = ours.loop(3, state, work, speak)
+    async with ours.runtime_on(database, speak) as runtime:
+        pause = gathering(30)
+        used, held = await ten_thousand(lambda: run(flow, runtime=runtime))
         report("10,000 sessions at once: memory, descriptors", used, "750 MB, 32")
-        report(f"{what}: steps end over 30 s", held, "100 ms")
-        report("the same when they all end at one instant", (await ten_thousand(session, together))[1], "100 ms")
-    report("the same for bare asyncio tasks", (await ten_thousand(bare, gathering(0)))[1], "")
+        report("the loop's longest hold, with and without garbage collection; steps end over 30 s", held, "100 ms")
+        pause = gathering(0)
+        _, held = await ten_thousand(lambda: run(flow, runtime=runtime))
+        report("the same when they all end at one instant", held, "100 ms")
+    pause = gathering(0)
+    report("the same for bare asyncio tasks", (await ten_thousand(speak))[1], "")
 
 
 @case
-async def streaming(database):
+async def streaming(database, state, _):
     sent, took = [], []
 
     async def model(request):
@@ -199,7 +191,7 @@ async def streaming(database):
             async for _ in model(None):
                 pass
             seen = 0
-            async with execute(ours.loop(1, work="agent"), runtime=runtime) as execution:
+            async with execute(ours.loop(1, state, "agent"), runtime=runtime) as execution:
                 async for event in execution:
                     if event.name == "text:delta":
                         delays.append(time.perf_counter() - sent[seen])
@@ -211,7 +203,7 @@ async def streaming(database):
 
 
 @case
-async def neighbour(database):
+async def neighbour(database, state, work):
     async def compute():
         while True:
             until = time.perf_counter() + 0.002
@@ -221,13 +213,13 @@ async def neighbour(database):
 
     async with ours.runtime_on(database) as runtime:
         computing = asyncio.create_task(compute())
-        took = await timed(run(ours.loop(100), runtime=runtime))
+        took = await timed(run(ours.loop(100, state, work), runtime=runtime))
         computing.cancel()
     report("a step beside a task that computes in 2 ms slices", f"{took * 10:.0f} ms", "not starved")
 
 
 @case
-async def importing(database):
+async def importing(*_):
     statements = {
         "import open_scaffold": "250 ms",
         "from open_scaffold import agent, phase, workflow": "",
@@ -243,13 +235,18 @@ async def importing(database):
 
 
 def main():
-    if len(sys.argv) > 1:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", nargs="?", choices=CASES)
+    parser.add_argument("--state", default="dataclass", choices=ours.STATES)
+    parser.add_argument("--work", default="step", choices=["step", "agent"])
+    given = parser.parse_args()
+    if given.case:
         with scratch() as folder:
-            asyncio.run(CASES[sys.argv[1]](f"{folder}/bench.db"))
+            asyncio.run(CASES[given.case](f"{folder}/bench.db", given.state, given.work))
         return
     print("| case | measured | target |\n| --- | --- | --- |", flush=True)
     for name in CASES:
-        subprocess.run([sys.executable, "-m", "tests.benchmarks.scale", name], check=True)
+        subprocess.run([sys.executable, "-m", "tests.benchmarks.scale", name, *sys.argv[1:]], check=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,9 @@ from open_scaffold.services.recorder import RecordedPrompt, Recording
 
 EXCERPT_LENGTH = 600
 
+_FORGET = "DELETE FROM recordings WHERE (key, take, place) IN (SELECT * FROM (VALUES\n(?, ?, ?)\n) AS given)"
+_ADD = "INSERT INTO recordings (key, take, place, agent, size, data) VALUES\n(?, ?, ?, ?, ?, ?)\n"
+
 
 class StoredRecording(msgspec.Struct, frozen=True):
     """The JSON in `recordings.data`. Prompt and reply often share words, so they are compressed together."""
@@ -35,11 +38,8 @@ class ProviderRecorderLive:
     async def save(self, request: ModelRequest, recording: Recording) -> None:
         json = stored_form.encode(StoredRecording(request.model, prompt_excerpt(request, EXCERPT_LENGTH), recording))
         identity = (recording.key, recording.take, ".".join(map(str, recording.order)))
-        forget = Statement("DELETE FROM recordings WHERE key = ? AND take = ? AND place = ?", identity)
-        add = Statement(
-            "INSERT INTO recordings (key, take, place, agent, size, data) VALUES (?, ?, ?, ?, ?, ?)",
-            (*identity, request.agent, len(json), await pack(json)),
-        )
+        forget = Statement(_FORGET, identity, merges=True)
+        add = Statement(_ADD, (*identity, request.agent, len(json), await pack(json)), merges=True)
         self._database.write_later(Batch([forget, add]))
 
     @as_result
