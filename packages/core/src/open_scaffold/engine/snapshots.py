@@ -19,7 +19,7 @@ from pyrsistent import PMap, pmap, pvector
 T = TypeVar("T")
 
 SHORTEST_GAP = 2_000
-_LONGEST_PATCHED_GAP = 8_000
+_LONG_GAP = 8_000
 _BYTES_PER_EVENT = 128
 _PATCHES_PER_WHOLE = 3
 """Once a state's patches are this many times its size, a whole snapshot is tried again."""
@@ -49,7 +49,7 @@ class Mark:
 
     def affords(self, position: int, size: int) -> bool:
         """Whether a whole snapshot of that size, there, spares enough reading to be worth its disk."""
-        return size // _BYTES_PER_EVENT <= position - self.position + self.patches // _BYTES_PER_EVENT
+        return position - self.position >= min(size // _BYTES_PER_EVENT, _LONG_GAP)
 
     @cached_property
     def next_whole(self) -> int:
@@ -59,7 +59,7 @@ class Mark:
 
     @cached_property
     def next_patched(self) -> int:
-        return min(self.next_whole, self.position + _LONGEST_PATCHED_GAP)
+        return min(self.next_whole, self.position + _LONG_GAP)
 
     @property
     def takes_patches(self) -> bool:
