@@ -103,19 +103,21 @@ async def overwriting(database, state, work):
 
 async def ten_thousand(start):
     """Runs `start()` 10,000 times at once. Gives peak MB and descriptors, and what held the event loop."""
-    process, held, collections, memory, descriptors = psutil.Process(), [], [0.0], [], []
+    process, held, memory, descriptors = psutil.Process(), [], [], []
+    began = collected = 0.0
 
     def collecting(phase, _):
+        nonlocal began, collected
         if phase == "start":
-            collections.append(time.perf_counter())
+            began = time.perf_counter()
         else:
-            collections[-1] = time.perf_counter() - collections[-1]
+            collected += time.perf_counter() - began
 
     async def watch():
         for tick in itertools.count():
-            collections.clear()
+            before = collected
             late = await timed(asyncio.sleep(0.002)) - 0.002
-            held.append((late, late - sum(collections)))
+            held.append((late, late - (collected - before)))
             if tick % 10 == 0:
                 memory.append(process.memory_info().rss / 1e6)
                 descriptors.append(process.num_fds())
