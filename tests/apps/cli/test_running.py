@@ -99,8 +99,19 @@ def test_the_runtimes_warnings_are_printed_but_a_failure_only_once(scaffold):
 def test_a_resume_can_set_a_budget(scaffold):
     scaffold("run", f"{FLOWS}:blog", "--session-id", "s")
     scaffold("respond", "s", "no")
-    scaffold("resume", FLOWS, "s", "--budget-tokens", "10").refused("15 of 10 tokens", status=1)
-    assert scaffold("resume", FLOWS, "s", "--budget-tokens", "100").status == 3
+    stopped = scaffold("resume", FLOWS, "s", "--budget-tokens", "10")
+    stopped.refused("15 of 10 tokens", status=1)
+    *command, placeholder = printed_command(stopped.out, "Go on, with a larger total")
+    assert (command[-1], placeholder) == ("--budget-tokens", "TOKENS")
+    assert scaffold(*command, "100").status == 3
+
+
+def test_a_form_that_waits_shows_its_fields_and_initial_values(scaffold):
+    for answer in ("yes", "red", "none"):
+        scaffold("run", f"{FLOWS}:questions", "--session-id", "s")
+        scaffold("respond", "s", answer)
+    for shown in (scaffold("resume", FLOWS, "s").out, scaffold("show", "s").out):
+        assert "Its fields: item, amount, size" in shown and '"item": "tea"' in shown
 
 
 def test_a_wide_fan_out_gets_one_line(scaffold):

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from datetime import date
+from decimal import Decimal
 from uuid import UUID
 
 import attrs
@@ -117,7 +118,9 @@ async def test_an_observer_with_no_method_is_warned_of_and_its_data_is_not_calle
     assert [("none of the methods" in record.message) for record in caplog.records] == [True, True]
 
 
-@pytest.mark.parametrize(("output", "good"), [(date, "2030-01-31"), (UUID, "0" * 32)])
+@pytest.mark.parametrize(
+    ("output", "good"), [(date, "2030-01-31"), (UUID, "0" * 32), (Decimal, "1.50"), (Decimal, 1.5), (Decimal | None, 2)]
+)
 async def test_an_answer_in_the_wrong_format_is_refused_at_once(output, good):
     flow = one_phase(human=human.form("When?", output=list[output]), on_response=lambda answer, draft: None)
     async with scripted() as runtime:

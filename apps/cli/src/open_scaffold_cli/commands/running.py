@@ -17,6 +17,8 @@ from open_scaffold_cli.output import despite_closed_pipe, print_table, say
 from open_scaffold_cli.stored import find_session, open_existing
 from open_scaffold_cli.text import brief, short_id
 
+_BUDGET_EXCEEDED = "BUDGET_EXCEEDED"
+
 ChosenId = Annotated[
     str | None, typer.Option("--session-id", metavar="ID", help="The session's id. One that exists is continued.")
 ]
@@ -145,10 +147,23 @@ async def _run(
         database=given["database"],
         as_json=as_json,
         budget=budget,
+        dead_ends=[_BUDGET_EXCEEDED],
     )
+    if info.status == "failed" and (info.error or {}).get("code") == _BUDGET_EXCEEDED:
+        go_on = command_line("resume", target, short_id(info.id), **given, **_budget_options(info))
+        with despite_closed_pipe():
+            say(("Go on, with a larger total: ", "dim"), go_on)
     if info.status == "completed" and not as_json:
         await _print_state(runtime, info)
     return exit_status(info.status)
+
+
+def _budget_options(info: SessionInfo) -> dict[str, str | None]:
+    """A session with no budget was stopped by a child's."""
+    budget = info.budget
+    in_dollars = budget.usd is not None if budget else bool(info.usage.usd)
+    in_tokens = budget.tokens is not None if budget else not in_dollars
+    return {"budget_usd": "DOLLARS" if in_dollars else None, "budget_tokens": "TOKENS" if in_tokens else None}
 
 
 async def _print_state(runtime: Runtime, info: SessionInfo) -> None:

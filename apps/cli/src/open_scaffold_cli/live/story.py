@@ -220,6 +220,11 @@ def question_lines(request: InputRequest) -> Iterator[Line]:
     numbered = is_numbered(request.options or [])
     for number, option in enumerate(request.options or [], 1):
         yield styled("    ", (f"{number}." if numbered else "-", "cyan"), " ", label(option))
+    if request.type == "form":
+        if fields := (request.schema or {}).get("properties"):
+            yield styled((f"    Its fields: {', '.join(fields)}.", "dim"))
+        if request.data is not None:
+            yield Quote(json_text(request.data), "cyan")
     if request.deadline is not None:
         yield styled((f"    It takes its default at {local_time(request.deadline)}.", "dim"))
 

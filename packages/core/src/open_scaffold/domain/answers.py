@@ -1,6 +1,7 @@
 """Whether an answer fits its question. This needs the logged question alone, and no workflow code."""
 
 from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -12,7 +13,7 @@ from open_scaffold.domain.questions import Approve, Deny, InputRequest
 from open_scaffold.domain.state import from_json
 from open_scaffold.domain.values import plain
 
-_FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
+_FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID, "decimal": Decimal}
 
 
 def fit_answer(request: InputRequest, answer: Any) -> Any:
@@ -75,6 +76,9 @@ def schema_fault(schema: dict[str, Any], data: Any, *, check_formats: bool = Fal
         formats.checks(name, raises=StateError)(partial(_reads_as, declared))
     try:
         kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+        if check_formats:
+            keywords = {"type": partial(_check_type, kind.VALIDATORS["type"])}
+            kind = jsonschema.validators.extend(kind, keywords)  # type: ignore[no-untyped-call]
         # An empty registry, so that a `$ref` in an imported log is never fetched.
         validator = kind(schema, registry=referencing.Registry(), format_checker=formats)
         fault = jsonschema.exceptions.best_match(validator.iter_errors(data))
@@ -84,6 +88,11 @@ def schema_fault(schema: dict[str, Any], data: Any, *, check_formats: bool = Fal
         return None
     place = "".join(f"/{part}" for part in fault.absolute_path)
     return f"{f'At {place}: ' if place else ''}{fault.message[:500]}."
+
+
+def _check_type(usual: Any, validator: Any, types: Any, value: Any, schema: dict[str, Any]) -> Any:
+    """A `Decimal` is stored as text, but is read from a number too, which is how people and models write one."""
+    return usual(validator, [types, "number"] if schema.get("format") == "decimal" else types, value, schema)
 
 
 def _reads_as(declared: type, value: object) -> bool:

@@ -107,7 +107,7 @@ def _outcome(
         if call.repairs < MAX_REPAIRS:
             feedback = f"{misfit.message} Reply again, with only JSON that fits the schema."
             return ev.AgentReplied(call.id, agent.name, text, feedback=feedback, **shared)
-        message = f"The output still did not fit after {MAX_REPAIRS + 1} tries. {misfit.message}"
+        message = f"The output still did not fit after {MAX_REPAIRS + 1} tries: {misfit.message}"
         raise ProviderError("INVALID_OUTPUT", message, details={"usage": msgspec.to_builtins(reply.usage)}) from misfit
     turns = call.turn - 1 + reply.turns
     return ev.AgentCompleted(call.id, agent.name, output, None if output == text else text, turns=turns, **shared)

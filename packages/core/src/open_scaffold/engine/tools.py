@@ -115,7 +115,7 @@ def _bind(tools: Mapping[str, Tool], name: str, arguments: dict[str, Any] | str)
     try:
         return tools[name], tools[name].parse(arguments)
     except Exception as error:
-        raise ToolError(f"Wrong arguments. {describe(error)}", code="INVALID_ARGUMENTS") from error
+        raise ToolError(f"Wrong arguments: {describe(error)}", code="INVALID_ARGUMENTS") from error
 
 
 def _content(value: Any) -> str | list[Text | Image]:

@@ -91,7 +91,7 @@ class Workflow(Generic[S]):
 
 
 def misfit(workflow: Workflow[Any], what: str, error: StateError) -> InvalidInput:
-    return InvalidInput(f"The {what} does not fit workflow {workflow.name!r}. {error.message}")
+    return InvalidInput(f"The {what} does not fit workflow {workflow.name!r}: {error.message}")
 
 
 @factory
