@@ -42,7 +42,7 @@ async def provider(request, url):
 
 async def ask(provider, prompt, stream=None, max_tokens=60, **fields):
     options = {"temperature": 0, "max_tokens": max_tokens}
-    sent = request(prompt, model=f"{provider.name}:{ALIAS}", options=options, **fields)
+    sent = request(prompt, model=f"local:{ALIAS}", options=options, **fields)
     for _ in range(3):
         result = await provider.complete(sent, Heard() if stream is None else stream)
         # llama.cpp may close a kept connection just as it is used again. The runtime retries that too.
