@@ -1,6 +1,5 @@
 """Model adapters. Each is imported when it is first named, and its SDK when it is first called."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from open_scaffold.domain.messages import ModelRequest, Reply, ToolActivity, ToolCall
@@ -18,15 +17,6 @@ __all__ = [
     "ToolCall",
 ]
 
-_MODULES = {
-    "AnthropicProvider": "anthropic",
-    "ClaudeCodeProvider": "claude_code",
-    "FunctionProvider": "function",
-    "GLMProvider": "openai",
-    "OllamaProvider": "openai",
-    "OpenAIProvider": "openai",
-}
-
 if TYPE_CHECKING:
     from open_scaffold.providers.anthropic import AnthropicProvider
     from open_scaffold.providers.claude_code import ClaudeCodeProvider
@@ -34,10 +24,17 @@ if TYPE_CHECKING:
     from open_scaffold.providers.openai import GLMProvider, OllamaProvider, OpenAIProvider
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
-    def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    import lazy_loader
+
+    __getattr__, _, _lazy = lazy_loader.attach(
+        __name__,
+        submod_attrs={
+            "anthropic": ["AnthropicProvider"],
+            "claude_code": ["ClaudeCodeProvider"],
+            "function": ["FunctionProvider"],
+            "openai": ["GLMProvider", "OllamaProvider", "OpenAIProvider"],
+        },
+    )
 
     def __dir__() -> list[str]:
-        return [*globals(), *_MODULES]
+        return [*{*globals(), *_lazy}]
