@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from open_scaffold import Budget, Runtime, SessionInfo, Workflow, open_runtime
+from open_scaffold import Budget, BudgetExceeded, Runtime, SessionInfo, Workflow, open_runtime
 from open_scaffold_cli import targets
 from open_scaffold_cli.inputs import read_input
 from open_scaffold_cli.invoking import command, exit_status
@@ -16,8 +16,6 @@ from open_scaffold_cli.options import Database, Json, Model, ModeOption, Recordi
 from open_scaffold_cli.output import despite_closed_pipe, print_table, say
 from open_scaffold_cli.stored import find_session, open_existing
 from open_scaffold_cli.text import brief, short_id
-
-_BUDGET_EXCEEDED = "BUDGET_EXCEEDED"
 
 ChosenId = Annotated[
     str | None, typer.Option("--session-id", metavar="ID", help="The session's id. One that exists is continued.")
@@ -147,9 +145,9 @@ async def _run(
         database=given["database"],
         as_json=as_json,
         budget=budget,
-        dead_ends=[_BUDGET_EXCEEDED],
+        dead_ends=[BudgetExceeded.code],
     )
-    if info.status == "failed" and (info.error or {}).get("code") == _BUDGET_EXCEEDED:
+    if info.status == "failed" and (info.error or {}).get("code") == BudgetExceeded.code:
         go_on = command_line("resume", target, short_id(info.id), **given, **_budget_options(info))
         with despite_closed_pipe():
             say(("Go on, with a larger total: ", "dim"), go_on)
