@@ -123,16 +123,24 @@ async def test_a_fork_never_repeats_the_work_of_a_child_that_was_deleted(runtime
         await sessions.fork(afterwards.id, asked)
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_snapshots_spare_reading_and_can_be_lost_or_damaged(runtime):
-    sessions, read, counts = runtime.sessions, runtime.store.read, []
-    id = (await run(counting(1100), runtime=runtime)).session_id
-    log = await sessions.events(id)
+def count_reads(store):
+    """Gives a list that gets the number of events in each read from now on."""
+    read, counts = store.read, []
 
     async def counted(*arguments):
         result = await read(*arguments)
         counts.append(len(unwrap(result)))
         return result
+
+    store.read = counted
+    return counts
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_snapshots_spare_reading_and_can_be_lost_or_damaged(runtime):
+    sessions = runtime.sessions
+    id = (await run(counting(1100), runtime=runtime)).session_id
+    log = await sessions.events(id)
 
     async def events_read():
         counts.clear()
@@ -142,7 +150,7 @@ async def test_snapshots_spare_reading_and_can_be_lost_or_damaged(runtime):
         assert len((await resume(counting(1060), fork.id, runtime=runtime)).state["out"]) == 1060
         return sum(counts)
 
-    runtime.store.read = counted
+    counts = count_reads(runtime.store)
     assert await events_read() < 2_000
     for projection in (CURSOR, STATE):
         unwrap(await runtime.snapshots.save(id, projection.kind, 4_050, b'{"last_id": '))
@@ -162,17 +170,12 @@ async def test_a_large_state_is_read_from_snapshots_of_its_patches_whichever_are
     flow = workflow(
         "large", initial_state={"text": "x" * 1_100_000, "out": []}, phases={"count": count, "end": phase.terminal()}
     )
-    sessions, load, read, counts = runtime.sessions, runtime.snapshots.load, runtime.store.read, []
+    sessions, load = runtime.sessions, runtime.snapshots.load
     id = (await run(flow, runtime=runtime)).session_id
     log, fork = await sessions.events(id), await sessions.fork(id, 20_500)
     at, data = unwrap(await load(id, STATE.kind, len(log)))
     assert at > 16_000
     assert len(data) < 1_000_000
-
-    async def counted(*arguments):
-        result = await read(*arguments)
-        counts.append(len(unwrap(result)))
-        return result
 
     async def events_read():
         counts.clear()
@@ -180,7 +183,7 @@ async def test_a_large_state_is_read_from_snapshots_of_its_patches_whichever_are
         assert await sessions.state(fork.id) == compute_state_at(log, 20_500)
         return sum(counts)
 
-    runtime.store.read = counted
+    counts = count_reads(runtime.store)
     assert await events_read() < 10_000
     before, _ = unwrap(await load(id, STATE.kind, at - 1))
     unwrap(await runtime.snapshots.save(id, STATE.kind, before, b"{"))
