@@ -47,6 +47,7 @@ from .domain.errors import WorkflowError as WorkflowError
 from .domain.events import Event as Event
 from .domain.graphs import Graph as Graph
 from .domain.graphs import graph as graph
+from .domain.messages import File as File
 from .domain.messages import Image as Image
 from .domain.messages import Message as Message
 from .domain.messages import Prompt as Prompt

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 from typing_extensions import TypeVar
 
-from open_scaffold.domain.messages import Image, Prompt, Text, ToolCall
+from open_scaffold.domain.messages import Part, Prompt, ToolCall
 from open_scaffold.domain.questions import InputRequest, QuestionType
 from open_scaffold.domain.usage import Budget, Usage
 
@@ -367,7 +367,7 @@ class ToolResult(Payload, frozen=True):
     event_name = "tool:result"
     call: str
     tool: str
-    content: str | list[Text | Image]
+    content: str | list[Part]
     is_error: bool = False
     duration_ms: int = 0
     external: bool = False

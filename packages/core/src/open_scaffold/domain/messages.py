@@ -23,7 +23,26 @@ class Image(msgspec.Struct, frozen=True, tag="image"):
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str = "image/png") -> Image:
-        return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+        return cls(_data_url(data, media_type))
+
+
+class File(msgspec.Struct, frozen=True, tag="file", omit_defaults=True):
+    """A PDF, text or audio part of a message: an http(s) or `data:` URL. Some hosts show the model its `name`."""
+
+    url: str
+    media_type: str
+    name: str | None = None
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str, name: str | None = None) -> File:
+        return cls(_data_url(data, media_type), media_type, name)
+
+
+Part = Text | Image | File
+
+
+def _data_url(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
 class ToolCall(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -38,7 +57,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     """One message of a conversation. State may hold these, so their keys are not renamed."""
 
     role: Literal["system", "user", "assistant", "tool"]
-    content: str | list[Text | Image]
+    content: str | list[Part]
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
     is_error: bool = False

@@ -37,7 +37,7 @@ def _message_backwards(message: Message) -> Iterator[str]:
         yield f"\n-> {call.name}("
     parts = [Text(message.content)] if isinstance(message.content, str) else message.content
     for part in reversed(parts):
-        text = part.text if isinstance(part, Text) else "<image>"
+        text = part.text if isinstance(part, Text) else f"<{part.__struct_config__.tag}>"
         if text:
             yield text
             yield "\n"

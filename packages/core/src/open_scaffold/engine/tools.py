@@ -14,7 +14,7 @@ from open_scaffold.domain.definitions.retry import PROVIDER_RETRY, Retry
 from open_scaffold.domain.definitions.tools import Tool, as_tools, by_name
 from open_scaffold.domain.definitions.work import Agent
 from open_scaffold.domain.errors import ScaffoldError, StateError, ToolError, caused, describe, suggest
-from open_scaffold.domain.messages import Image, Text, ToolCall
+from open_scaffold.domain.messages import File, Image, Part, Text, ToolCall
 from open_scaffold.domain.state import to_json
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import plain
@@ -30,8 +30,8 @@ logger = logging.getLogger("open_scaffold")
 
 MAX_RESULT_CHARACTERS = 200_000
 """A longer result is cut, with a note: it would crowd everything else out of the model's context."""
-MAX_IMAGE_CHARACTERS = 20_000_000
-"""For all of a result's images together, as URLs: about 15 MB of image data."""
+MAX_ATTACHMENT_CHARACTERS = 20_000_000
+"""For all of a result's images and files together, as URLs: about 15 MB of data."""
 
 
 async def tools_of(session: Session, agent: Agent[Any], call: Call) -> Mapping[str, Tool]:
@@ -118,23 +118,26 @@ def _bind(tools: Mapping[str, Tool], name: str, arguments: dict[str, Any] | str)
         raise ToolError(f"Wrong arguments: {describe(error)}", code="INVALID_ARGUMENTS") from error
 
 
-def _content(value: Any) -> str | list[Text | Image]:
+def _content(value: Any) -> str | list[Part]:
     if isinstance(value, str):
         return told(value)
-    parts = [value] if isinstance(value, Text | Image) else value
-    if isinstance(parts, list | tuple) and any(isinstance(part, Text | Image) for part in parts):
+    parts = [value] if isinstance(value, Part) else value
+    if isinstance(parts, list | tuple) and any(isinstance(part, Part) for part in parts):
         return _parts(parts)
     return told(_as_text(value))
 
 
-def _parts(given: Sequence[Any]) -> list[Text | Image]:
-    if sum(len(part.url) for part in given if isinstance(part, Image)) > MAX_IMAGE_CHARACTERS:
-        raise StateError(f"Its images are longer than {MAX_IMAGE_CHARACTERS:,} characters. Ask for less.")
-    parts: list[Text | Image] = []
+def _parts(given: Sequence[Any]) -> list[Part]:
+    if sum(len(part.url) for part in given if isinstance(part, Image | File)) > MAX_ATTACHMENT_CHARACTERS:
+        raise StateError(
+            f"Its images and files are longer than {MAX_ATTACHMENT_CHARACTERS:,} characters. Ask for less."
+        )
+    parts: list[Part] = []
     room = MAX_RESULT_CHARACTERS
     for part in given:
-        if isinstance(part, Image):
-            parts.append(Image(to_json(part.url, str, where="an image")))
+        if isinstance(part, Image | File):
+            # msgspec checks nothing when a part is made, and a field of the wrong type would make the log unreadable.
+            parts.append(msgspec.convert(to_json(part, type(part), where="an attachment"), type(part)))
         elif room >= 0:
             text = _as_text(part.text if isinstance(part, Text) else part)
             parts.append(Text(told(text, room)))
@@ -146,7 +149,7 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(plain(value, "the result")).decode()
 
 
-def _result(run: ToolRun, content: str | list[Text | Image], is_error: bool, began: float) -> Move:
+def _result(run: ToolRun, content: str | list[Part], is_error: bool, began: float) -> Move:
     if run.arguments != run.request.arguments:
         note = f"[A person changed the arguments to {msgspec.json.encode(run.arguments).decode()}.]"
         content = f"{content}\n{note}" if isinstance(content, str) else [*content, Text(note)]
