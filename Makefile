@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint model bench bench-all constraints
 
-demo: $(VENV)/.demo  ## Run the support desk. MODEL=openai:gpt-5-mini runs it live.
+demo: $(VENV)/.demo  ## Run the support desk. MODEL=openai:gpt-6.1-terra runs it live.
 	@$(BIN)/scaffold demo $(if $(MODEL),--model '$(MODEL)')
 	@echo 'To have scaffold on your PATH: . $(BIN)/activate'
 

@@ -48,7 +48,7 @@ Timeout = Annotated[float | None, typer.Option(metavar="SECONDS", help="Cancel t
 async def run(
     request: Annotated[str, typer.Argument(metavar="[REQUEST]", help="What should change.", show_default=False)] = "",
     goal: Annotated[Path | None, typer.Option(metavar="FILE", help="A goal in YAML, in place of a request.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="PREFIX:NAME", help="Such as openai:gpt-5-mini.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="PREFIX:NAME", help="Such as openai:gpt-6.1-terra.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Run the goal's commands without asking.")] = False,
     timeout: Timeout = None,
     database: Database = None,
@@ -57,7 +57,7 @@ async def run(
     """Start a mission: plan, edit and measure until the goal is met.
 
     Examples:
-      scaffold pilot run 'make the tests in tests/test_dates.py pass' --model openai:gpt-5-mini
+      scaffold pilot run 'make the tests in tests/test_dates.py pass' --model openai:gpt-6.1-terra
       scaffold pilot run --goal goal.yaml --model claude-code:sonnet --yes
     """
     _check_timeout(timeout)
@@ -66,7 +66,7 @@ async def run(
     given = NO_GOAL if goal is None else load_goal(goal)
     async with open_missions(database) as missions:
         if goal is None and not model:
-            raise InvalidInput("A request needs a model to read it. Add one, such as --model openai:gpt-5-mini.")
+            raise InvalidInput("A request needs a model to read it. Add one, such as --model openai:gpt-6.1-terra.")
         if model:
             _check_prefix(missions.runtime, model)
         start = Mission(root=str(missions.project.root), model=model or "", request=request, goal=given, approved=yes)

@@ -98,7 +98,7 @@ async def demo(
 
     Examples:
       scaffold demo
-      scaffold demo --model anthropic:claude-haiku-4-5
+      scaffold demo --model anthropic:claude-haiku-5-5
     """
     from open_scaffold_examples.support_desk import RECORDED_MODEL, RECORDINGS, desk
 

@@ -3,7 +3,7 @@
     python -m open_scaffold_examples.refund_chat
     scaffold run open_scaffold_examples.refund_chat
 
-A script plays the model, so no key is needed. `scaffold run ... --model openai:gpt-5-mini` uses a real one.
+A script plays the model, so no key is needed. `scaffold run ... --model openai:gpt-6.1-terra` uses a real one.
 """
 
 from dataclasses import dataclass, field

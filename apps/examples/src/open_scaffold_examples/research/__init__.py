@@ -4,7 +4,7 @@
     scaffold run open_scaffold_examples.research --input "tidal power"
 
 A script plays the model, so no key is needed, and one researcher fails on purpose.
-`scaffold run ... --model openai:gpt-5-mini` uses a real model.
+`scaffold run ... --model openai:gpt-6.1-terra` uses a real model.
 """
 
 from dataclasses import dataclass, field

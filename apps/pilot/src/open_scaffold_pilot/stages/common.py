@@ -44,7 +44,8 @@ def take_fields(value: Struct, draft: Any) -> None:
 def model_of(state: Stage, _item: object = None) -> str:
     if not state.model:
         raise ConfigError(
-            "This mission needs a model. Start it again with one, such as --model openai:gpt-5-mini.", code="NO_MODEL"
+            "This mission needs a model. Start it again with one, such as --model openai:gpt-6.1-terra.",
+            code="NO_MODEL",
         )
     return state.model
 

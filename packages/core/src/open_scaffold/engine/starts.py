@@ -89,7 +89,7 @@ def _start_turn(scene: Scene, agent: Agent[Any], call: str, item: int | None, ea
 def _model(agent: Agent[Any], arguments: tuple[Any, ...]) -> str:
     model = resolve(agent.model, *arguments)
     if not isinstance(model, str):
-        raise DefinitionError(f"model gave {model!r}, not text such as 'openai:gpt-5-mini'.")
+        raise DefinitionError(f"model gave {model!r}, not text such as 'openai:gpt-6.1-terra'.")
     return storable(model)
 
 

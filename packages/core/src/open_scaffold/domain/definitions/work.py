@@ -176,7 +176,7 @@ def agent(
     check_name("an agent", name)
     where = f"Agent {name!r}"
     if not callable(model) and not (isinstance(model, str) and model.strip()):
-        raise DefinitionError(f"{where}: model must be text such as 'openai:gpt-5-mini', not {model!r}.")
+        raise DefinitionError(f"{where}: model must be text such as 'openai:gpt-6.1-terra', not {model!r}.")
     check_setting(where, "prompt", prompt, str)
     check_setting(where, "system", system, str | None)
     check_setting(where, "options", options or {}, Mapping)
