@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import anyio.lowlevel
 
+from open_scaffold import Budget
 from open_scaffold.engine.models import Models
 from open_scaffold.layers.recording_folder import RecordingFolder
 from open_scaffold.providers import FunctionProvider
@@ -70,6 +71,6 @@ class Caller:
             occurrence=self.occurrence,
             admit=admit or self.admit,
             timeout=timeout,
-            needs_price=needs_price,
+            budgets=[Budget(usd=1)] if needs_price else [],
         )
         return reply

@@ -151,3 +151,21 @@ async def test_a_429_holds_back_other_sessions_of_that_provider():
         assert (await payloads(runtime, refused.session_id, "agent:failed"))[0].error["code"] == "RATE_LIMITED"
         await run(using(), runtime=runtime)
     assert (sent[1] - sent[0]).total_seconds() == 40
+
+
+@pytest.mark.parametrize("usage", [None, Usage()])
+@pytest.mark.parametrize("budget", [Budget(tokens=250), Budget(usd=2.5)])
+@pytest.mark.parametrize("mode", ["live", "playback"])
+async def test_a_reply_with_no_usage_is_charged_by_its_size(usage, budget, mode, tmp_path):
+    def model(request):
+        return Reply("word" * 100, usage=usage)
+
+    def flow(budget):
+        return one_phase(run=helper(), until=lambda state: len(state["out"]) == 5, flow={"budget": budget})
+
+    async with scripted(model, tmp_path / "s.db", prices=PRICES) as runtime:
+        assert (await run(flow(None), runtime=runtime)).usage.tokens == 0
+    async with scripted(model, tmp_path / "s.db", prices=PRICES, mode=mode) as runtime:
+        with pytest.raises(BudgetExceeded):
+            await run(flow(budget), runtime=runtime, session_id="s")
+        assert len((await runtime.sessions.state("s"))["out"]) == 3

@@ -1,5 +1,6 @@
 """Reading a typed output from a model's text."""
 
+import json
 import re
 from typing import Any
 
@@ -10,17 +11,22 @@ from open_scaffold.domain.state import from_json, to_json
 
 # Possessive, or a fence that is never closed takes quadratic time.
 _FENCED = re.compile(r"```[A-Za-z0-9]*+\s*+(.*?)```", re.DOTALL)
+# The opening tag may be missing, as some chat templates put it into the prompt.
+_THOUGHT = re.compile(r".*?</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
+_BRACKET = re.compile(r"[{\[]")
+_SURELY_JSON = re.compile(r"""[{\[]\s*+["'{\[\d]""")
+_MOST_BRACKETS = 100
 
 
 def read_output(text: str, declared: Any) -> Any:
     """The output in JSON form. A `StateError` says what the model has to mend."""
     if declared is str:
         return text
-    text = text.strip()
+    answer = _without_thought(text.strip())
     misfit = not_json = None
     # The widest fence comes too, for JSON whose strings hold fences of their own.
-    widest = re.sub(r"^```[A-Za-z0-9]*", "", text[text.find("```") : text.rfind("```")])
-    for candidate in (text, *_FENCED.findall(text), widest):
+    widest = re.sub(r"^```[A-Za-z0-9]*", "", answer[answer.find("```") : answer.rfind("```")])
+    for candidate in (answer, *_FENCED.findall(answer), widest):
         try:
             return _fitted(msgspec.json.decode(candidate), declared)
         except (msgspec.DecodeError, RecursionError) as error:
@@ -29,10 +35,36 @@ def read_output(text: str, declared: Any) -> Any:
             misfit = misfit or error
     if misfit is not None:
         raise misfit
+    if len(in_prose := list(dict.fromkeys(_json_in_prose(answer)))) == 1:  # of several, none is surely the answer
+        return read_output(in_prose[0], declared)
     try:
-        return _fitted(text, declared)  # a bare word, for an Enum or a Literal
+        return _fitted(answer, declared)  # a bare word, for an Enum or a Literal
     except StateError:
         raise StateError(f"The reply is not JSON ({not_json}).") from None
+
+
+def _without_thought(text: str) -> str:
+    """Reasoning that a model put before its answer may hold drafts, which must not be taken for the answer."""
+    thought = None if text.startswith(("{", "[", '"', "```")) else _THOUGHT.match(text)
+    return text[thought.end() :].strip() if thought else text
+
+
+def _json_in_prose(text: str) -> list[str]:
+    """The outermost JSON objects and arrays. Broken JSON gives none, or a piece of it could pass for the whole."""
+    found: list[str] = []
+    position = 0
+    for _attempt in range(_MOST_BRACKETS):
+        if (bracket := _BRACKET.search(text, position)) is None:
+            return found
+        try:
+            _, position = json.JSONDecoder().raw_decode(text, bracket.start())
+            msgspec.json.decode(candidate := text[bracket.start() : position])  # `json` alone would let NaN pass
+            found.append(candidate)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            if _SURELY_JSON.match(text, bracket.start()):
+                break
+            position = bracket.end()
+    return []
 
 
 def _fitted(data: Any, declared: Any) -> Any:

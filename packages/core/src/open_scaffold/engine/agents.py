@@ -19,7 +19,7 @@ from open_scaffold.domain.outputs import read_output
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.usage import Usage
 from open_scaffold.domain.values import plain
-from open_scaffold.engine.budgets import check_budgets, has_dollar_budget
+from open_scaffold.engine.budgets import budgets_over, check_budgets
 from open_scaffold.engine.cursor import AgentCall, order_of
 from open_scaffold.engine.failures import report, retry_at, work_error
 from open_scaffold.engine.scene import Move
@@ -53,7 +53,7 @@ async def run_turn(session: Session, call: AgentCall) -> Move:
             occurrence=lambda key: _occurrence(session, key, turn),
             admit=lambda: check_budgets(session),
             timeout=optional_seconds(f"Agent {agent.name!r}", "timeout", resolve(agent.timeout, *arguments)),
-            needs_price=await has_dollar_budget(session),
+            budgets=await budgets_over(session),
         )
         return Move(_outcome(agent, call, tools, reply, key, elapsed_ms(began)))
     except Exception as cause:

@@ -14,8 +14,8 @@ async def check_budgets(session: Session) -> None:
             raise BudgetExceeded(f"Workflow {workflow!r} has used {spent}. Resume it with a larger budget.")
 
 
-async def has_dollar_budget(session: Session) -> bool:
-    return any(budget.usd is not None for _, budget, _ in await _budgets(session))
+async def budgets_over(session: Session) -> list[Budget]:
+    return [budget for _, budget, _ in await _budgets(session)]
 
 
 async def _budgets(session: Session) -> list[tuple[str, Budget, Usage]]:

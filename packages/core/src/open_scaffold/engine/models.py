@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, get_args
 
 import anyio
@@ -12,7 +12,8 @@ from returns.result import Failure, Success
 
 from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError, describe, suggest
 from open_scaffold.domain.messages import ModelRequest, Reply
-from open_scaffold.domain.usage import Usage
+from open_scaffold.domain.tokens import estimated_usage
+from open_scaffold.domain.usage import Budget, Usage
 from open_scaffold.engine.failures import stray
 from open_scaffold.engine.limits import Limit, Limiter
 from open_scaffold.engine.playback import not_recorded, request_bytes, request_key
@@ -64,7 +65,7 @@ class Models:
         occurrence: Callable[[str], Awaitable[int]],
         admit: Callable[[], Awaitable[None]],
         timeout: float | None,
-        needs_price: bool,
+        budgets: Sequence[Budget],
     ) -> tuple[Reply, str]:
         """The reply and the request's key. Raises `ScaffoldError`; tokens spent on it are in `details["usage"]`.
 
@@ -74,12 +75,14 @@ class Models:
         encoded = request_bytes(request)
         key = request_key(encoded)
         tap = Tap(stream)
+        needs_price = any(budget.usd is not None for budget in budgets)
         if self.mode != "live":
             nth = await occurrence(key)
             recorded = unwrap(await self.recorder.load(key))
             if nth < len(recorded):
                 await admit()
-                return await self._play(request, recorded[nth], tap, needs_price), key
+                reply = await self._play(request, recorded[nth], tap, needs_price)
+                return await self._charged(request, reply, needs_price) if budgets else reply, key
             if self.mode == "playback":
                 raise await not_recorded(self.recorder, request, key, replies=len(recorded))
             if recorded and recorded[0].take != take:
@@ -108,9 +111,16 @@ class Models:
                 ticket.used(reply.usage.tokens)
                 reply = msgspec.structs.replace(reply, usage=await self._prices.priced(request.model, reply.usage))
         await self._record(request, Recording(key, take, order, reply, tap.finish(reply.output)))
+        return await self._charged(request, reply, needs_price) if budgets else reply, key
+
+    async def _charged(self, request: ModelRequest, reply: Reply, needs_price: bool) -> Reply:
+        """Under a budget no reply is free: one whose tokens were not counted is charged by its size."""
+        if reply.usage is None or not reply.usage.tokens:
+            estimate = msgspec.structs.replace(estimated_usage(request, reply), usd=reply.usage and reply.usage.usd)
+            reply = msgspec.structs.replace(reply, usage=await self._prices.priced(request.model, estimate))
         if needs_price:
             await self._require_price(request.model, reply.usage)
-        return reply, key
+        return reply
 
     async def _play(self, request: ModelRequest, recording: Recording, tap: Tap, needs_price: bool) -> Reply:
         reply = normalised(recording.reply, recording.key)
@@ -118,8 +128,6 @@ class Models:
             # A listed price was put in when the reply was recorded, so the list is loaded only for a budget.
             usage = await self._prices.priced(request.model, reply.usage, listed=needs_price)
             reply = msgspec.structs.replace(reply, usage=usage)
-        if needs_price:
-            await self._require_price(request.model, reply.usage)
         for piece in recording.activity:
             tap(piece)
         tap.finish(reply.output)

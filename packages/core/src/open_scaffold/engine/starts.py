@@ -13,7 +13,8 @@ from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.work import Agent, Step, Subflow, resolve
 from open_scaffold.domain.edits import edits_between
 from open_scaffold.domain.errors import AgentError, DefinitionError, ScaffoldError
-from open_scaffold.domain.messages import Message, Prompt
+from open_scaffold.domain.messages import Prompt
+from open_scaffold.domain.prompts import as_messages, not_messages
 from open_scaffold.domain.questions import Deny
 from open_scaffold.domain.state import to_json
 from open_scaffold.domain.text import storable
@@ -98,9 +99,7 @@ def _with_prompt(scene: Scene, agent: Agent[Any], started: ev.AgentStarted) -> e
     try:
         prompt = decode_prompt(text)
     except msgspec.ValidationError as error:
-        raise DefinitionError(
-            f"prompt must give text, or a list of Message(role, content) or such dicts: {error}"
-        ) from None
+        raise not_messages(error) from None
     if not prompt.messages:
         raise DefinitionError("prompt gave no messages.")
     if len(text) > _ALWAYS_WHOLE and (last := scene.cursor.prompts.get(agent.name)):
@@ -114,22 +113,11 @@ def _prompt_text(agent: Agent[Any], arguments: tuple[Any, ...]) -> str:
     """The prompt as JSON, exactly as the fold will write it."""
     given = resolve(agent.prompt, *arguments)
     system = to_json(resolve(agent.system, *arguments), str | None, where="the system prompt")
-    if isinstance(given, str):
-        return msgspec.json.encode(Prompt([Message("user", storable(given))], system)).decode()
-    given = [given] if isinstance(given, Message | dict) else list(given) if isinstance(given, Iterator) else given
+    given = list(given) if isinstance(given, Iterator) else given
     try:
-        return msgspec.json.encode(Prompt(_messages(given), system)).decode()
+        return msgspec.json.encode(Prompt(as_messages(given), system)).decode()
     except UnicodeEncodeError:
-        return msgspec.json.encode(Prompt(_messages(plain(given, "the prompt")), system)).decode()
-
-
-def _messages(given: Any) -> list[Message]:
-    try:
-        return msgspec.convert(list(given), list[Message], from_attributes=True)
-    except (TypeError, msgspec.ValidationError) as error:
-        raise DefinitionError(
-            f"prompt must give text, or a list of Message(role, content) or such dicts: {error}"
-        ) from None
+        return msgspec.json.encode(Prompt(as_messages(plain(given, "the prompt")), system)).decode()
 
 
 def _start_child(scene: Scene, subflow: Subflow[Any], call: str, item: int | None) -> Move:

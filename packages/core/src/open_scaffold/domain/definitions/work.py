@@ -26,7 +26,7 @@ from open_scaffold.domain.definitions.retry import Retry
 from open_scaffold.domain.definitions.tools import Tool, ToolLike, as_tools
 from open_scaffold.domain.definitions.updates import Append
 from open_scaffold.domain.errors import DefinitionError, StateError
-from open_scaffold.domain.messages import Message
+from open_scaffold.domain.messages import Message, Part
 from open_scaffold.domain.state import check_type, json_schema
 from open_scaffold.domain.state.hints import UNRESOLVED, annotation_of
 
@@ -38,7 +38,7 @@ S = TypeVar("S", default=Any)
 # The `...` stands for the item, which is passed only under `for_each`.
 OfState = Callable[Concatenate[S, ...], Any]
 Update = Callable[Concatenate[Any, S, ...], object]
-PromptValue = str | Iterable[Message | Mapping[str, Any]]
+PromptValue = str | Iterable[Message | Mapping[str, Any]] | Iterable[str | Part]
 
 Callbacks = dict[str, tuple[Any, tuple[str, ...]]]
 """For each argument that may hold a function: what it holds, and what that is called with."""

@@ -1,0 +1,75 @@
+"""What an agent's `prompt` gave, as messages."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from open_scaffold.domain.errors import DefinitionError
+from open_scaffold.domain.messages import File, Image, Message, Text
+from open_scaffold.domain.text import storable
+
+_OPENAI_ONLY = ("name", "refusal", "annotations", "audio", "function_call", "reasoning_content", "reasoning")
+"""Keys of a message in OpenAI's form that say nothing that a later turn needs."""
+
+
+def as_messages(given: Any) -> list[Message]:
+    """Text or parts are one user message. A dict may have our own keys, or those of OpenAI's Chat Completions."""
+    if isinstance(given, str):
+        return [Message("user", storable(given))]
+    if isinstance(given, Message | Mapping | Text | Image | File):
+        given = [given]
+    try:
+        given = list(given)
+        if any(isinstance(each, Image | File) for each in given) or (given and isinstance(given[0], Text)):
+            given = [{"role": "user", "content": given}]
+        try:
+            return msgspec.convert(given, list[Message], from_attributes=True)
+        except msgspec.ValidationError:
+            return msgspec.convert([*map(_in_our_form, given)], list[Message], from_attributes=True)
+    except (TypeError, KeyError, msgspec.ValidationError) as error:
+        raise not_messages(error) from None
+
+
+def not_messages(error: Exception) -> DefinitionError:
+    return DefinitionError(f"prompt must give text, or a list of Message(role, content) or such dicts: {error}")
+
+
+def _in_our_form(message: Any) -> Any:
+    if not isinstance(message, Mapping):
+        return message
+    fields = {name: value for name, value in message.items() if name not in _OPENAI_ONLY and value is not None}
+    if fields.get("role") == "developer":
+        fields["role"] = "system"
+    if fields.get("role") == "assistant":
+        fields.setdefault("content", message.get("refusal") or "")
+    if isinstance(fields.get("content"), list):
+        fields["content"] = [*map(_part, fields["content"])]
+    if "tool_calls" in fields:
+        fields["tool_calls"] = [*map(_tool_call, fields["tool_calls"])]
+    return fields
+
+
+def _part(part: Any) -> Any:
+    match part:
+        case str():
+            return Text(part)
+        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+            return Image(url)
+        case {"type": "file", "file": {"file_data": str(url), **more}} if url.startswith("data:"):
+            return File(url, url.removeprefix("data:").partition(";")[0], more.get("filename"))
+        case {"type": "input_audio", "input_audio": {"data": str(data), "format": str(kind)}}:
+            media_type = "audio/mpeg" if kind == "mp3" else f"audio/{kind}"
+            return File(f"data:{media_type};base64,{data}", media_type)
+    return part
+
+
+def _tool_call(call: Any) -> Any:
+    if not (isinstance(call, Mapping) and "function" in call):
+        return call
+    arguments = call["function"].get("arguments") or {}
+    if isinstance(arguments, str):
+        with suppress(msgspec.DecodeError):  # what is no JSON object stays text, as it does from a model
+            arguments = msgspec.json.decode(arguments, type=dict[str, Any])
+    return {"name": call["function"]["name"], "arguments": arguments, "id": call.get("id") or ""}
