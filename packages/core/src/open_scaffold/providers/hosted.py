@@ -21,6 +21,8 @@ from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldErro
 from open_scaffold.domain.messages import ModelRequest, Reply
 from open_scaffold.domain.usage import Usage
 from open_scaffold.providers.faults import host_error, with_usage, without_secret
+from open_scaffold.providers.histories import mended
+from open_scaffold.providers.hosts import COMPATIBLE, Host
 from open_scaffold.services.provider import Stream
 
 NO_KEY = "no-key-needed"
@@ -87,6 +89,10 @@ class HostedProvider(ABC):
         return found
 
     async def complete(self, request: ModelRequest, stream: Stream) -> Result[Reply, ScaffoldError]:
+        try:
+            request = mended(request, self._host_rules)
+        except ScaffoldError as error:
+            return Failure(error)
         turn = self._turn(request, stream)
         try:
             await self._exchange(request, turn)
@@ -115,6 +121,11 @@ class HostedProvider(ABC):
 
     @abstractmethod
     def _send(self, client: Any, body: dict[str, Any], **sdk_options: Any) -> AbstractAsyncContextManager[Any]: ...
+
+    @property
+    def _host_rules(self) -> Host:
+        """What requests are mended for."""
+        return COMPATIBLE
 
     def _url_from_environment(self) -> str:
         return os.environ.get(self._url_variable) or self._default_url

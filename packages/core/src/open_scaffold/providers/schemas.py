@@ -1,4 +1,4 @@
-"""An agent's output schema, in the narrower form that model APIs enforce."""
+"""The schemas of an agent's output and tools, in the narrower forms that model APIs take."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 import attrs
 import msgspec
 
+from open_scaffold.providers.hosts import Host
+
 Schema = dict[str, Any]
 
 _DEFS = "#/$defs/"
@@ -18,6 +20,9 @@ _LOOSE = {"prefixItems", "patternProperties", "propertyNames", "allOf", "not", "
 _KEPT = {"type", "title", "description", "enum", "pattern", "multipleOf", "minItems", "maxItems"}
 _KEPT |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"}
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_COMBINERS = ("anyOf", "oneOf", "allOf")
+_HOLD_NAMED = {"properties", "patternProperties", "$defs", "definitions"}
+_HOLD_SCHEMAS = {*_COMBINERS, "items", "prefixItems", "additionalProperties", "not", "if", "then", "else"}
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
 
@@ -71,6 +76,67 @@ class OutputFormat:
         except (msgspec.DecodeError, UnicodeError):
             return text
         return bytes(fields[_WRAPPER]).decode() if _WRAPPER in fields else text
+
+
+def tool_schema(original: Schema, host: Host) -> Schema:
+    """A schema that the host takes. It may allow more than the original, which is what arguments are checked by."""
+    schema: Schema = _with_typed_arrays(_as_one_object(with_root_inlined(original), original.get("$defs", {})), host)
+    return schema
+
+
+def _as_one_object(schema: Schema, defs: Schema, within: tuple[str, ...] = ()) -> Schema:
+    """Hosts refuse a choice at the root, so its variants' properties are joined, and the choice is put in words."""
+    root = {name: value for name, value in schema.items() if name not in (*_COMBINERS, "not", "enum", "discriminator")}
+    properties, required = dict(root.get("properties") or {}), list(root.get("required") or ())
+    for combiner in _COMBINERS:
+        variants = []
+        for variant in schema.get(combiner) or ():
+            if isinstance(variant, dict) and (name := str(variant.get("$ref", ""))) not in within:
+                whole = defs.get(name.removeprefix(_DEFS), {}) | variant
+                variants.append(_as_one_object(whole, defs, (*within, name) if name else within))
+        offered: dict[str, list[Any]] = {}
+        for variant in variants:
+            for name, inner in variant["properties"].items():
+                if inner not in offered.setdefault(name, []):
+                    offered[name].append(inner)
+        properties = {
+            name: all_[0] if len(all_) == 1 else {"anyOf": all_} for name, all_ in offered.items()
+        } | properties
+        needs = [variant.get("required", []) for variant in variants]
+        always = combiner == "allOf"
+        required += [name for names in needs for name in names if always or all(name in each for each in needs)]
+        if not always and needs and all(needs):
+            choice = f"Give {' or '.join(dict.fromkeys(json.dumps(names) for names in needs))}."
+            root["description"] = f"{root.get('description', '')} {choice}".lstrip()
+    root |= {"type": "object", "properties": properties}
+    return root | ({"required": list(dict.fromkeys(required))} if required else {})
+
+
+def _with_typed_arrays(node: Any, host: Host) -> Any:
+    """OpenAI refuses an array without `items`, which is how a tuple and a bare `list` are written."""
+    if isinstance(node, list):
+        return [_with_typed_arrays(inner, host) for inner in node]
+    if not isinstance(node, dict):
+        return node
+    schema = dict(node)
+    for key, value in node.items():
+        if key in _HOLD_NAMED and isinstance(value, dict):
+            schema[key] = {name: _with_typed_arrays(inner, host) for name, inner in value.items()}
+        elif key in _HOLD_SCHEMAS:
+            schema[key] = _with_typed_arrays(value, host)
+    if isinstance(schema.get("items"), list):  # a tuple, as older drafts write it
+        schema["prefixItems"] = schema.pop("items")
+    if "prefixItems" in schema and not host.takes_tuples:
+        places = schema.pop("prefixItems")
+        rest = [schema["items"]] if isinstance(schema.get("items"), dict) else []
+        kinds = list({json.dumps(kind): kind for kind in places + rest}.values())
+        schema["items"] = {"anyOf": kinds} if len(kinds) > 1 else next(iter(kinds), {})
+        if len(kinds) > 1:
+            schema["description"] = f"{schema.get('description', '')} In order: {json.dumps(places)}".lstrip()
+    types = schema.get("type")
+    if "array" in (types if isinstance(types, list) else [types]) and not isinstance(schema.get("items"), dict):
+        schema["items"] = {}
+    return schema
 
 
 def with_root_inlined(schema: Schema) -> Schema:
