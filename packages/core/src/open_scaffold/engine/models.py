@@ -89,7 +89,8 @@ class Models:
                 take, order = recorded[0].take, (_AFTER_ALL, nth)
 
         provider = unwrap(self.providers.resolve(request.model))
-        if needs_price and not getattr(provider, "reports_cost", True):
+        reports_cost = getattr(provider, "reports_cost", True)
+        if needs_price and not reports_cost:
             await self._require_price(request.model, None)
         async with self._limiter.ticket(request.model, len(encoded) // _BYTES_PER_TOKEN) as ticket:
             try:
@@ -103,13 +104,16 @@ class Models:
                 if error.code == "RATE_LIMITED" and error.retryable:
                     ticket.hold_back(error.details.get("retryAfter"))
                 if spent := error.details.get("usage"):
-                    usage = await self._prices.priced(request.model, msgspec.convert(spent, Usage))
+                    usage = await self._prices.priced(
+                        request.model, msgspec.convert(spent, Usage), reported=reports_cost
+                    )
                     error.details["usage"] = msgspec.to_builtins(usage)
                     ticket.used(usage.tokens)
                 raise
             if reply.usage:
                 ticket.used(reply.usage.tokens)
-                reply = msgspec.structs.replace(reply, usage=await self._prices.priced(request.model, reply.usage))
+                usage = await self._prices.priced(request.model, reply.usage, reported=reports_cost)
+                reply = msgspec.structs.replace(reply, usage=usage)
         await self._record(request, Recording(key, take, order, reply, tap.finish(reply.output)))
         return await self._charged(request, reply, needs_price) if budgets else reply, key
 

@@ -58,21 +58,24 @@ class PriceList:
         self._listed: dict[str, Tariff | None] = {}
 
     async def tariff(self, model: str, *, listed: bool = True) -> Tariff | None:
-        prefix = model.partition(":")[0]
-        if price := self._own.get(model) or self._own.get(prefix):
+        if price := self._own_price(model):
             return price.cost
-        if not listed or prefix in _NEVER_LISTED:
+        if not listed or model.partition(":")[0] in _NEVER_LISTED:
             return None
         if model not in self._listed:
             # The first look-up loads the whole list, which takes about a second.
             self._listed[model] = await anyio.to_thread.run_sync(_listed_tariff, model)
         return self._listed[model]
 
-    async def priced(self, model: str, usage: Usage, *, listed: bool = True) -> Usage:
-        """A cost that the provider reported stands."""
-        if usage.usd is None and usage.tokens and (tariff := await self.tariff(model, listed=listed)):
+    async def priced(self, model: str, usage: Usage, *, listed: bool = True, reported: bool = True) -> Usage:
+        """A cost that the provider `reported` stands. One that it worked out from list prices yields to the user's."""
+        is_open = usage.usd is None or (not reported and self._own_price(model) is not None)
+        if is_open and usage.tokens and (tariff := await self.tariff(model, listed=listed)):
             return msgspec.structs.replace(usage, usd=tariff(usage))
         return usage
+
+    def _own_price(self, model: str) -> Price | None:
+        return self._own.get(model) or self._own.get(model.partition(":")[0])
 
 
 def unpriced(model: str, usage: Usage | None = None) -> ConfigError:
