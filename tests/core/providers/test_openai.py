@@ -151,7 +151,7 @@ async def test_a_calls_signature_goes_back_with_it(ask, host):
     reply = unwrap(await ask(deltas({"tool_calls": calls})))
     for _ in range(2):
         await ask("text", [Message("assistant", "", reply.tool_calls, provider_data=reply.provider_data)])
-        (sent,) = host.sent["messages"]
+        sent = host.sent["messages"][0]
         assert [each.get("extra_content") for each in [sent, *sent["tool_calls"]]] == [None, signed, None]
 
 

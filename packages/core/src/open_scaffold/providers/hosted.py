@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
@@ -15,11 +16,13 @@ import anyio
 import anyio.to_thread
 import attrs
 from anyio.lowlevel import RunVar
+from msgspec.structs import replace
 from returns.result import Failure, Result, Success
 
 from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError, caused, describe, missing_extra
 from open_scaffold.domain.messages import ModelRequest, Reply
 from open_scaffold.domain.usage import Usage
+from open_scaffold.providers.costs import billed
 from open_scaffold.providers.faults import host_error, with_usage, without_secret
 from open_scaffold.providers.histories import mended
 from open_scaffold.providers.hosts import COMPATIBLE, Host
@@ -35,6 +38,9 @@ class Turn(ABC):
     usage: Usage | None = None
     ended: bool = False
     """Whether the host has said that the reply is whole."""
+    bills: Sequence[Mapping[str, Any]] = ()
+    """The host's own account of the usage, as `costs.billed` takes it, with the `flavor` that it is written in."""
+    flavor: str = "default"
 
     @abstractmethod
     def body(self, options: dict[str, Any]) -> dict[str, Any]: ...
@@ -96,9 +102,10 @@ class HostedProvider(ABC):
         turn = self._turn(request, stream)
         try:
             await self._exchange(request, turn)
-            return Success(turn.reply())
+            reply = turn.reply()
+            return Success(replace(reply, usage=await self._billed(request, turn, reply.usage)))
         except ScaffoldError as error:
-            return Failure(without_secret(with_usage(error, turn.usage), self._key))
+            return Failure(without_secret(with_usage(error, await self._billed(request, turn, turn.usage)), self._key))
 
     async def aclose(self) -> None:
         connection = self._connection.get(None)
@@ -133,6 +140,9 @@ class HostedProvider(ABC):
     @property
     def _key_source(self) -> str:
         return self._key_variable or ("api_key" if self._key else self._key_variables[0])
+
+    async def _billed(self, request: ModelRequest, turn: Turn, usage: Usage | None) -> Usage | None:
+        return usage and await billed(usage, self._host_rules, request.model_name, turn.bills, turn.flavor)
 
     async def _client(self) -> Any:
         if (connection := self._connection.get(None)) is None:

@@ -99,9 +99,8 @@ def _as_one_object(schema: Schema, defs: Schema, within: tuple[str, ...] = ()) -
             for name, inner in variant["properties"].items():
                 if inner not in offered.setdefault(name, []):
                     offered[name].append(inner)
-        properties = {
-            name: all_[0] if len(all_) == 1 else {"anyOf": all_} for name, all_ in offered.items()
-        } | properties
+        joined = {name: forms[0] if len(forms) == 1 else {"anyOf": forms} for name, forms in offered.items()}
+        properties = joined | properties
         needs = [variant.get("required", []) for variant in variants]
         always = combiner == "allOf"
         required += [name for names in needs for name in names if always or all(name in each for each in needs)]
