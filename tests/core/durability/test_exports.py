@@ -140,7 +140,7 @@ async def test_an_edit_of_any_line_is_refused_with_its_number(elsewhere, lines, 
 
 
 def newer(lines):
-    return changed(lines, 0, export={"format": "open-scaffold-export", "version": 2}, payload="in a new form")
+    return changed(lines, 0, export={"format": "open-scaffold-export", "version": 3}, payload="in a new form")
 
 
 FAULTS = {
@@ -149,7 +149,7 @@ FAULTS = {
     "a line repeated": (lambda lines: [*lines[:4], *lines[3:]], 5, "missing, repeated or moved"),
     "a line added": (lambda lines: [*lines, {**unsigned(lines)[3], "position": 11}], 12, "was added"),
     "two exports": (lambda lines: lines * 2, 12, "second export"),
-    "a newer format": (newer, 1, "version 2.*Upgrade"),
+    "a newer format": (newer, 1, "version 3.*Upgrade"),
     "no event": (lambda lines: ["", "[1]"], 2, "not an event"),
     "a payload of the wrong type": (lambda lines: changed(lines, 3, payload={"phase": 1}), 4, "phase"),
     "NaN": (lambda lines: changed(lines, 2, payload={"state": {"a": float("nan")}}), 3, "not JSON"),

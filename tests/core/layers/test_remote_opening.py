@@ -166,7 +166,7 @@ async def test_many_create_the_tables_at_once_and_a_newer_format_is_refused(kind
         async with open_database(address) as database:
             assert await database.read(Statement("SELECT COUNT(*) FROM sessions")) == [[(6,)]]
             upgrade = Statement("UPDATE open_scaffold_format SET version = version + 1 RETURNING version")
-            assert await database.write(Batch([upgrade])) == [(2,)]
+            assert await database.write(Batch([upgrade])) == [(3,)]
         assert "Upgrade open-scaffold" in await refusal(address, FormatError)
 
 

@@ -83,8 +83,8 @@ async def test_another_programs_database_is_refused(path, journal):
 
 async def test_a_newer_format_is_refused(path):
     await create(path)
-    execute(path, "PRAGMA user_version = 2")
-    await assert_refused_unharmed(path, FormatError, "format version 2")
+    execute(path, "PRAGMA user_version = 3")
+    await assert_refused_unharmed(path, FormatError, "format version 3")
 
 
 async def test_an_error_in_the_body_comes_out_as_it_is_and_the_store_is_then_closed(path):

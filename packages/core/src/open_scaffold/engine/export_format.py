@@ -17,7 +17,7 @@ from open_scaffold.domain.events import Event, decode_event
 from open_scaffold.domain.session import Status
 
 FORMAT = "open-scaffold-export"
-VERSION = 1
+VERSION = 2
 MAX_LINE_DEPTH = 250
 """Room for an event's own levels around the deepest value that state can hold."""
 

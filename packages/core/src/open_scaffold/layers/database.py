@@ -39,7 +39,7 @@ def default_database() -> str:
 
 @asynccontextmanager
 async def open_database(address: Address, *, lock_timeout: float = 30.0) -> AsyncIterator[Database]:
-    """Open a database, creating its tables if need be. A lock or an outage is waited out for `lock_timeout` seconds."""
+    """Open a database, creating or upgrading its tables. A lock or outage is waited out for `lock_timeout` seconds."""
     database: SqliteDatabase | RemoteDatabase
     if kind := server_kind(address):
         from open_scaffold.layers.sql.remote.driver import RemoteDatabase

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 FORMAT = "open-scaffold-recording"
 VERSION = 1
+"""It rises only when a file holds what an earlier release would misread, as it changes every file in git."""
 PROMPT_LIMIT = 2000
 
 _KEY = re.compile(r"[\w-]+", re.ASCII)

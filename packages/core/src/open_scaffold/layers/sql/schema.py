@@ -1,8 +1,6 @@
-"""The tables. `docs/reference/storage.md` explains them; a change needs a new format version and an upgrade."""
+"""The tables of format 1, which never change: `upgrades.py` adds to them. `docs/reference/storage.md` explains them."""
 
-from open_scaffold.domain.errors import FormatError
-
-FORMAT_VERSION = 1
+from typing import NamedTuple
 
 # These conditions are spelt once, because a partial index serves only a query that repeats its condition.
 QUEUED = "status = 'queued' AND parent IS NULL"
@@ -11,8 +9,16 @@ UNFINISHED = "status <> 'completed' AND status <> 'aborted'"
 HAS_LETTERS = f"posted > taken AND {UNFINISHED} AND parent IS NULL"
 
 
-def tables(*, serial: str, blob: str, text: str) -> list[str]:
-    """The schema, given a dialect's types for a key that is never used twice, bytes, and text sorted by its bytes."""
+class ColumnTypes(NamedTuple):
+    """A dialect's types for a key that is never used twice, for bytes, and for text sorted by its bytes."""
+
+    serial: str
+    blob: str
+    text: str
+
+
+def tables(types: ColumnTypes) -> list[str]:
+    serial, blob, text = types
     return [
         f"""CREATE TABLE sessions (
             log {serial},
@@ -89,11 +95,3 @@ def tables(*, serial: str, blob: str, text: str) -> list[str]:
         )""",
         "CREATE UNIQUE INDEX recordings_by_key ON recordings (key, take, place)",
     ]
-
-
-def check_version(name: str, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise FormatError(
-            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade open-scaffold."
-        )

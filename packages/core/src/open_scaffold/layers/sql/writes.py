@@ -36,12 +36,13 @@ async def create(new: NewSession, owner: str | None) -> list[Statement]:
     info, shared = new.info, rules.shared_length(new)
     # Epochs start from the time, so a lease on a deleted session never fits a later one with the same id.
     epoch = time.time_ns() // 1000
+    identity = (info.id, info.workflow, info.parent, microseconds(info.created_at))
     statements = [
         Statement(
-            "INSERT INTO sessions (id, workflow, parent, created_at, shared, owner, epoch,"
-            " status, length, updated_at, wake_at, info) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            "INSERT INTO sessions (id, workflow, parent, created_at, shared, owner, epoch, claimed_epoch,"
+            " status, length, updated_at, wake_at, info) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (id) DO NOTHING RETURNING epoch",
-            (info.id, info.workflow, info.parent, microseconds(info.created_at), shared, owner, epoch, *_summary(info)),
+            (*identity, shared, owner, epoch, epoch, *_summary(info)),
             guard=True,
         ),
         Statement("DELETE FROM snapshots WHERE session_id = ?", (info.id,)),
@@ -80,7 +81,10 @@ async def begin(database: Database, new: NewSession) -> Batch:
 
 
 def acquire(database: Database, session_id: str) -> Batch:
-    sql = f"UPDATE sessions SET owner = ?, epoch = epoch + 1 WHERE id = ? AND NOT {database.leased} RETURNING epoch"
+    sql = (
+        "UPDATE sessions SET owner = ?, epoch = epoch + 1, claimed_epoch = epoch + 1"
+        f" WHERE id = ? AND NOT {database.leased} RETURNING epoch"
+    )
     return Batch([Statement(sql, (database.owner, session_id), guard=True)], [session_id], _epoch(database, session_id))
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from libsql_client import Client, LibsqlError
 
 from open_scaffold.domain.errors import ConfigError, StoreError, describe
-from open_scaffold.layers.sql import schema
+from open_scaffold.layers.sql import upgrades
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.libsql.address import TOKEN_VARIABLE, LibsqlAddress, parse
 from open_scaffold.layers.sql.libsql.client import new_client
@@ -24,7 +24,8 @@ from open_scaffold.layers.sql.sqlite import files
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SERVER_TABLES = remote_schema.tables(commit_number="INTEGER PRIMARY KEY AUTOINCREMENT")
-_OUR_NAMES = set(re.findall(r"CREATE TABLE (\w+)", " ".join([*files.TABLES, *_SERVER_TABLES])))
+_ALL_TABLES = [*files.TABLES, *_SERVER_TABLES, *upgrades.upgrade_from(1, files.TYPES)]
+_OUR_NAMES = set(re.findall(r"CREATE TABLE (\w+)", " ".join(_ALL_TABLES)))
 
 
 def libsql_links(address: str) -> NewLink:
@@ -66,18 +67,12 @@ class LibsqlLink(Link):
         if self._address.path is not None:
             self._prepare_file()
         self.connect()
-        if remote_schema.FORMAT_TABLE not in (names := self._tables()):
-            # The `changes` table marks a database that began as a local one.
-            local = names >= {"sessions", "chunks", "shares", "changes"}
-            if not local and (taken := names & _OUR_NAMES):
-                raise ConfigError(f"{self.name} has another program's table {min(taken)!r}. Use another database.")
+        while due := self._set_up_statements():
             try:
-                self.write([Statement(sql) for sql in [*([] if local else files.TABLES), *_SERVER_TABLES]])
+                self.write([Statement(sql) for sql in due])
             except StoreError:
-                if remote_schema.FORMAT_TABLE not in self._tables():  # or else another process was quicker
+                if self._set_up_statements() == due:  # or else another process was quicker
                     raise
-        [[(version,)]] = self.read([Statement(f"SELECT version FROM {remote_schema.FORMAT_TABLE}")])
-        schema.check_version(self.name, version)
 
     def read(self, statements: Sequence[Statement]) -> list[Rows]:
         return self._send(statements, self.patience + SILENCE)
@@ -101,8 +96,21 @@ class LibsqlLink(Link):
         time.sleep(max(min(seconds, _SECONDS_BETWEEN_LOOKS), 0))
         return True
 
-    def _tables(self) -> set[str]:
-        return {name for (name,) in self.read([Statement("SELECT name FROM sqlite_master")])[0]}
+    def _set_up_statements(self) -> list[str]:
+        """What the database still lacks: our tables, those that only a server has, or an upgrade."""
+        names = {name for (name,) in self.read([Statement("SELECT name FROM sqlite_master")])[0]}
+        if upgrades.FORMAT_TABLE in names:
+            [[(version,)]] = self.read([Statement(upgrades.READ_VERSION)])
+            upgrades.check_version(self.name, version)
+            missing = []
+        elif names >= {"sessions", "chunks", "shares", "changes"}:  # it began as a local file of format 1
+            version, missing = 1, upgrades.MARK_AS_FORMAT_1
+        elif taken := names & _OUR_NAMES:
+            raise ConfigError(f"{self.name} has another program's table {min(taken)!r}. Use another database.")
+        else:
+            version, missing = 1, [*files.TABLES, *upgrades.MARK_AS_FORMAT_1]
+        server_tables = [] if names >= {"owners", "commits"} else _SERVER_TABLES
+        return [*missing, *server_tables, *upgrades.upgrade_from(version, files.TYPES)]
 
     def _prepare_file(self) -> None:
         """As any local database. It stays open, or each of the client's connections would end in a checkpoint."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import psycopg
 
 from open_scaffold.domain.errors import ConfigError, StoreError
-from open_scaffold.layers.sql import schema
+from open_scaffold.layers.sql import schema, upgrades
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.postgres.address import PostgresAddress, parse
 from open_scaffold.layers.sql.postgres.connection import Connection
@@ -31,8 +31,12 @@ _OURS = int.from_bytes(b"OScf")
 _CREATING, _IN_TURN = f"{_OURS}, 1", f"{_OURS}, 2"
 _KEY = "('x' || {})::bit(64)::bigint"
 
+_TYPES = schema.ColumnTypes(
+    serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", blob="BYTEA", text='TEXT COLLATE "C"'
+)
 _TABLES = [
-    *schema.tables(serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", blob="BYTEA", text='TEXT COLLATE "C"'),
+    *schema.tables(_TYPES),
+    *upgrades.MARK_AS_FORMAT_1,
     *remote_schema.tables(commit_number="XID8 NOT NULL DEFAULT pg_current_xact_id()"),
     "CREATE INDEX commits_by_number ON commits (number)",
     # These are compressed already.
@@ -161,10 +165,21 @@ class PostgresLink(Link):
         )
         if contents in ([], [(None,)]):  # an administrator may have made the schema for us
             ask(*([] if contents else [f"CREATE SCHEMA {SCHEMA}"]), *_TABLES)
-        elif (remote_schema.FORMAT_TABLE,) not in contents:
+        elif (upgrades.FORMAT_TABLE,) not in contents:
             raise ConfigError(f"{self.name} has another program's tables in its schema {SCHEMA}. Use another database.")
-        [(version,)] = ask("COMMIT", f"SELECT version FROM {SCHEMA}.{remote_schema.FORMAT_TABLE}")
-        schema.check_version(self.name, version)
+        [(version,)] = ask(upgrades.READ_VERSION)
+        upgrades.check_version(self.name, version)
+        try:
+            # The commit is in the same message, so a process that freezes here keeps no table locked.
+            ask(*upgrades.upgrade_from(version, _TYPES), "COMMIT")
+        except psycopg.errors.InsufficientPrivilege as error:
+            reason = self._clean(error.diag.message_primary)
+        else:
+            return
+        raise ConfigError(
+            f"{self.name} has format version {version}, and this user may not upgrade it to {upgrades.FORMAT_VERSION}: "
+            f"{reason}. Open it once as the owner of its tables, for example with `scaffold list`."
+        )
 
     def _explain(self, error: psycopg.Error) -> Exception:
         state, reason = error.sqlstate or "", self._clean(error.diag.message_primary or error)

@@ -60,7 +60,7 @@ class Link(abc.ABC):
 
     @abc.abstractmethod
     def prepare(self) -> None:
-        """Check that the database is ours and create its tables, while others may be doing the same."""
+        """Check that the database is ours, and create or upgrade its tables, while others may be doing the same."""
 
     @abc.abstractmethod
     def read(self, statements: Sequence[Statement]) -> list[Rows]:

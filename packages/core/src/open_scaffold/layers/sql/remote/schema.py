@@ -1,15 +1,9 @@
 """The tables that a database server holds beside the common ones."""
 
-from open_scaffold.layers.sql.schema import FORMAT_VERSION
-
-FORMAT_TABLE = "open_scaffold_format"
-
 
 def tables(*, commit_number: str) -> list[str]:
     """`commit_number` is the type of a column that fills itself, from which a reader can tell what is new."""
     return [
-        f"CREATE TABLE {FORMAT_TABLE} (version INTEGER NOT NULL)",
-        f"INSERT INTO {FORMAT_TABLE} (version) VALUES ({FORMAT_VERSION})",
         "CREATE TABLE owners (owner TEXT NOT NULL PRIMARY KEY, renewed_at BIGINT NOT NULL)",
         f"""CREATE TABLE commits (
             number {commit_number},

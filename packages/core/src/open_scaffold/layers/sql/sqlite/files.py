@@ -8,14 +8,15 @@ from pathlib import Path
 
 from open_scaffold.domain.errors import ConfigError, ScaffoldError, StoreError, caused, describe
 from open_scaffold.layers import stored_form
-from open_scaffold.layers.sql import schema
+from open_scaffold.layers.sql import schema, upgrades
 
 APPLICATION_ID = int.from_bytes(b"OScf")
 
 _SMALLEST_DATABASE = 512
 _OLDEST_SQLITE = (3, 35)
 
-TABLES = schema.tables(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB", text="TEXT")
+TYPES = schema.ColumnTypes(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB", text="TEXT")
+TABLES = schema.tables(TYPES)
 
 _SCHEMA = [
     *TABLES,
@@ -34,7 +35,6 @@ _SCHEMA = [
     JOIN json_each(CAST(sqlar_uncompress(chunks.data, chunks.size) AS TEXT)) AS entry
     WHERE chunks.start + entry.key < part.stop""",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {schema.FORMAT_VERSION}",
 ]
 
 
@@ -77,26 +77,43 @@ def is_ours(connection: sqlite3.Connection, path: Path | None) -> bool:
             return False
         if application_id != APPLICATION_ID:
             raise ConfigError(f"{path} is another program's SQLite database. Give Open Scaffold a path of its own.")
-    [version] = connection.execute("PRAGMA user_version").fetchone()
-    schema.check_version(f"The database {path}", version)
+    upgrades.check_version(f"The database {path}", _header_version(connection))
     return True
 
 
 def prepare(connection: sqlite3.Connection, path: Path | None) -> None:
-    """Make a connection ready for writing, creating the tables of an empty database. It can be tried again."""
-    created = is_ours(connection, path)
+    """Make a connection ready for writing, creating or upgrading the tables. It can be tried again."""
+    current = is_ours(connection, path) and _header_version(connection) == upgrades.FORMAT_VERSION
     flush_every_commit(connection)
     # Rows of about 1 KB leave a quarter of a 4 KB page empty; small pages also make a commit write less.
     connection.execute("PRAGMA page_size = 1024")
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA journal_size_limit = 16777216")
     connection.execute("PRAGMA temp_store = MEMORY")  # or a savepoint around a group spills into a file
-    if not created:
+    if not current:
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             if not is_ours(connection, path):
                 for statement in _SCHEMA:
                     connection.execute(statement)
+            _upgrade(connection, path)
+
+
+def _upgrade(connection: sqlite3.Connection, path: Path | None) -> None:
+    """The table's version counts, not the header's: a libSQL server that upgrades a file leaves its header alone."""
+    if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (upgrades.FORMAT_TABLE,)).fetchall():
+        for statement in upgrades.MARK_AS_FORMAT_1:
+            connection.execute(statement)
+    [(version,)] = connection.execute(upgrades.READ_VERSION).fetchall()
+    upgrades.check_version(f"The database {path}", version)
+    for statement in upgrades.upgrade_from(version, TYPES):
+        connection.execute(statement)
+    connection.execute(f"PRAGMA user_version = {upgrades.FORMAT_VERSION}")
+
+
+def _header_version(connection: sqlite3.Connection) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    return version
 
 
 def is_locked(error: BaseException) -> bool:

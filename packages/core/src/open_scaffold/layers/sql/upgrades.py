@@ -1,0 +1,50 @@
+"""The stored format's version, and the statements that raise it.
+
+Every database starts with the tables of format 1, in `schema.py`, and is upgraded from there, a new one too. Each
+driver runs an upgrade as one transaction when it opens the database, so a crash leaves the old format or the new.
+"""
+
+from open_scaffold.domain.errors import FormatError
+from open_scaffold.layers.sql.schema import ColumnTypes
+
+FORMAT_VERSION = 2
+FORMAT_TABLE = "open_scaffold_format"
+
+READ_VERSION = f"SELECT version FROM {FORMAT_TABLE}"
+MARK_AS_FORMAT_1 = [
+    f"CREATE TABLE {FORMAT_TABLE} (version INTEGER NOT NULL)",
+    f"INSERT INTO {FORMAT_TABLE} (version) VALUES (1)",
+]
+
+
+def _changes(types: ColumnTypes) -> dict[int, list[str]]:
+    """What each format adds to the one before, in SQL that SQLite and PostgreSQL share.
+
+    Add to a list until its format is released, and never after. A process of the release before may still be running,
+    so a new column needs a default or must allow NULL.
+    """
+    return {
+        2: [
+            # The first release checks the version only on opening, and skips events that it does not know. Taking a
+            # lease raises `epoch`, and that release leaves `claimed_epoch` behind, so it cannot take a session that a
+            # later one has written. The constraint's name is what its error shows.
+            "ALTER TABLE sessions ADD COLUMN claimed_epoch BIGINT"
+            " CONSTRAINT upgrade_open_scaffold_to_run_this_session CHECK (claimed_epoch = epoch)",
+        ],
+    }
+
+
+def upgrade_from(version: int, types: ColumnTypes) -> list[str]:
+    """The statements of one transaction; none if the format is current."""
+    changes = [sql for added_in, added in _changes(types).items() if added_in > version for sql in added]
+    # If another process was quicker, this sets NULL, which fails the transaction.
+    raise_version = f"UPDATE {FORMAT_TABLE} SET version = CASE version WHEN {version} THEN {FORMAT_VERSION} END"
+    return [raise_version, *changes] if version < FORMAT_VERSION else []
+
+
+def check_version(name: str, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade open-scaffold."
+        )
