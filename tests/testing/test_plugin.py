@@ -67,6 +67,12 @@ def test_a_test_is_recorded_once_then_played_with_no_provider(project, pytester)
     assert list(pytester.path.glob("*.db*")) == []
 
 
+def test_the_marker_names_text_that_recordings_ignore(project):
+    tests = '@pytest.mark.scaffold(ignore_in_recordings=["order-[0-9]+"])' + WRITES
+    project(tests, "-k", "asyncio", "--scaffold-record", TOPIC="order-1", REPLY="A poem.").assert_outcomes(passed=1)
+    project(tests, "-k", "asyncio", TOPIC="order-22").assert_outcomes(passed=1)
+
+
 def test_every_test_has_a_folder_of_its_own_and_a_live_one_has_none(project, pytester):
     tests = """
 @pytest.mark.parametrize("topic", ["a", "A", "../a", "a:b", "a?b", "x" * 300])

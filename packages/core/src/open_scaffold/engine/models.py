@@ -15,6 +15,7 @@ from open_scaffold.domain.messages import ModelRequest, Reply
 from open_scaffold.domain.tokens import estimated_usage
 from open_scaffold.domain.usage import Budget, Usage
 from open_scaffold.engine.failures import stray
+from open_scaffold.engine.ignored_text import IgnoredText
 from open_scaffold.engine.limits import Limit, Limiter
 from open_scaffold.engine.playback import not_recorded, request_bytes, request_key
 from open_scaffold.engine.prices import Price, PriceList, unpriced
@@ -46,12 +47,14 @@ class Models:
         limits: Mapping[str, Limit],
         prices: Mapping[str, Price],
         clock: Clock,
+        ignored: IgnoredText | None = None,
     ) -> None:
         if mode not in get_args(Mode):
             raise ConfigError(f"There is no mode {mode!r}. {suggest(mode, get_args(Mode))}")
         self.providers = providers
         self.recorder = recorder
         self.mode = mode
+        self._ignored = ignored or IgnoredText()
         self._limiter = Limiter(limits, clock)
         self._prices = PriceList(prices)
 
@@ -72,7 +75,8 @@ class Models:
         `occurrence(key)` says how often the session has sent this request before. `admit()` may refuse the call,
         and is asked after any wait. `timeout` covers the call alone.
         """
-        encoded = request_bytes(request)
+        masked = self._ignored.masked(request)
+        encoded = request_bytes(masked)
         key = request_key(encoded)
         tap = Tap(stream)
         needs_price = any(budget.usd is not None for budget in budgets)
@@ -84,7 +88,7 @@ class Models:
                 reply = await self._play(request, recorded[nth], tap, needs_price)
                 return await self._charged(request, reply, needs_price) if budgets else reply, key
             if self.mode == "playback":
-                raise await not_recorded(self.recorder, request, key, replies=len(recorded))
+                raise await not_recorded(self.recorder, masked, key, replies=len(recorded))
             if recorded and recorded[0].take != take:
                 take, order = recorded[0].take, (_AFTER_ALL, nth)
 
@@ -92,7 +96,8 @@ class Models:
         reports_cost = getattr(provider, "reports_cost", True)
         if needs_price and not reports_cost:
             await self._require_price(request.model, None)
-        async with self._limiter.ticket(request.model, len(encoded) // _BYTES_PER_TOKEN) as ticket:
+        size = len(encoded if masked is request else request_bytes(request))
+        async with self._limiter.ticket(request.model, size // _BYTES_PER_TOKEN) as ticket:
             try:
                 await admit()
             except BaseException:
@@ -114,7 +119,7 @@ class Models:
                 ticket.used(reply.usage.tokens)
                 usage = await self._prices.priced(request.model, reply.usage, reported=reports_cost)
                 reply = msgspec.structs.replace(reply, usage=usage)
-        await self._record(request, Recording(key, take, order, reply, tap.finish(reply.output)))
+        await self._record(masked, Recording(key, take, order, reply, tap.finish(reply.output)))
         return await self._charged(request, reply, needs_price) if budgets else reply, key
 
     async def _charged(self, request: ModelRequest, reply: Reply, needs_price: bool) -> Reply:

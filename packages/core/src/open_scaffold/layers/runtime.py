@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import typing
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ import anyio
 
 from open_scaffold.domain.definitions.checks import Duration, seconds
 from open_scaffold.domain.errors import ConfigError, suggest
+from open_scaffold.engine.ignored_text import IgnoredText
 from open_scaffold.engine.limits import Limit
 from open_scaffold.engine.models import Mode, Models
 from open_scaffold.engine.prices import Price
@@ -39,6 +41,7 @@ async def open_runtime(
     providers: Mapping[str, Provider] | None = None,
     mode: Mode = "live",
     recordings: str | os.PathLike[str] | None = None,
+    ignore_in_recordings: Iterable[str | re.Pattern[str]] | None = None,
     model: str | None = None,
     limits: Mapping[str, Limit] | None = None,
     prices: Mapping[str, Price] | None = None,
@@ -53,12 +56,14 @@ async def open_runtime(
     """Open a runtime on `database`: by default `SCAFFOLD_DATABASE`, else `./scaffold.db`.
 
     `model` replaces every agent's model. With your own `store` and no `database`, snapshots and recordings
-    are kept in memory. `services` is closed with the runtime.
+    are kept in memory. `services` is closed with the runtime. Text that matches a regular expression in
+    `ignore_in_recordings`, such as a new id or date, does not decide which recording is played.
     """
     if mode not in (modes := typing.get_args(Mode)):
         raise ConfigError(f"There is no mode {mode!r}. {suggest(mode, modes)}")
     if recordings is not None and recorder is not None:
         raise ConfigError("Give recordings (a folder) or recorder (a service), not both.")
+    ignored = IgnoredText(ignore_in_recordings)
     if recordings is not None:
         from open_scaffold.layers.recording_folder import RecordingFolder
 
@@ -83,6 +88,7 @@ async def open_runtime(
                 limits=limits or {},
                 prices=prices or {},
                 clock=clock,
+                ignored=ignored,
             ),
             model=model,
             clock=clock,
