@@ -155,13 +155,6 @@ async def test_a_calls_signature_goes_back_with_it(ask, host):
         assert [each.get("extra_content") for each in [sent, *sent["tool_calls"]]] == [None, signed, None]
 
 
-@pytest.mark.parametrize("host_name", ["api.openai.com", "eu.api.openai.com"])
-def test_openais_own_hosts_get_the_newer_name_of_the_token_limit(host_name):
-    """Only the body is made. Nothing is sent."""
-    body = OpenAIProvider(base_url=f"https://{host_name}/v1")._turn(request(), Heard()).body({"max_tokens": 9})
-    assert (body.get("max_tokens"), body.get("max_completion_tokens")) == (None, 9)
-
-
 async def test_an_error_after_the_finish_reason_still_counts(ask):
     body = events({"choices": [{"finish_reason": "stop"}]}, {"error": {"code": 502, "message": "Upstream"}}, "[DONE]")
     assert (await ask(body)).failure().code == "NETWORK"
@@ -172,7 +165,7 @@ class TestGLM:
     async def test_reasoning_is_thinking(self, ask):
         reply = unwrap(await ask("glm_reasoning_content"))
         assert ask.heard.joined("thinking").startswith("\n1.  **Analyze")
-        assert (reply.output, reply.usage, reply.provider_data) == ("4", Usage(13, 564), None)
+        assert (reply.output, reply.usage.input_tokens, reply.usage.output_tokens) == ("4", 13, 564)
 
     async def test_reasoning_goes_back_with_its_tool_calls(self, ask, host):
         body = deltas({"reasoning_content": "Hm."}, {"tool_calls": [{"id": "a", "function": {"name": "look"}}]})

@@ -16,7 +16,7 @@ from open_scaffold.domain.usage import Usage
 
 Tariff = Callable[[Usage], float]
 
-_LISTED_AS = {"glm": "zai"}
+_LISTED_AS = {"openai-chat": "openai", "openai-responses": "openai", "glm": "zai"}
 _NEVER_LISTED = frozenset({"ollama", "claude-code"})
 
 

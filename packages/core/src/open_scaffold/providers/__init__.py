@@ -11,7 +11,10 @@ __all__ = [
     "GLMProvider",
     "ModelRequest",
     "OllamaProvider",
+    "OpenAIChatProvider",
     "OpenAIProvider",
+    "OpenAIResponsesProvider",
+    "OpenRouterProvider",
     "Reply",
     "ToolActivity",
     "ToolCall",
@@ -21,7 +24,14 @@ if TYPE_CHECKING:
     from open_scaffold.providers.anthropic import AnthropicProvider
     from open_scaffold.providers.claude_code import ClaudeCodeProvider
     from open_scaffold.providers.function import FunctionProvider
-    from open_scaffold.providers.openai import GLMProvider, OllamaProvider, OpenAIProvider
+    from open_scaffold.providers.openai import (
+        GLMProvider,
+        OllamaProvider,
+        OpenAIChatProvider,
+        OpenAIProvider,
+        OpenAIResponsesProvider,
+        OpenRouterProvider,
+    )
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     import lazy_loader
@@ -32,7 +42,14 @@ else:
             "anthropic": ["AnthropicProvider"],
             "claude_code": ["ClaudeCodeProvider"],
             "function": ["FunctionProvider"],
-            "openai": ["GLMProvider", "OllamaProvider", "OpenAIProvider"],
+            "openai": [
+                "GLMProvider",
+                "OllamaProvider",
+                "OpenAIChatProvider",
+                "OpenAIProvider",
+                "OpenAIResponsesProvider",
+                "OpenRouterProvider",
+            ],
         },
     )
 

@@ -33,12 +33,26 @@ class Host:
     """False for a host that has JSON mode only."""
     format_beside_tools: bool = True
     """False where a response format leaves the model no way to call a tool."""
+    enforces_schemas: bool = True
+    """False where a response format may go unheeded, so that the prompt must give the schema too."""
+    token_limit: str = "max_tokens"
+    """Its name for that option on Chat Completions."""
+    lacks_models: tuple[str, ...] = ()
+    """Patterns for the models that only the host's other protocol has."""
+    plain_models: tuple[str, ...] = ()
+    """Patterns for the models that do not reason, and may refuse to be asked for encrypted reasoning."""
     listed_as: str | None = None
     """Its id in genai-prices."""
 
     def pattern_for(self, media_type: str) -> str | None:
         """The entry of `media` that a type falls under."""
         return next((pattern for pattern in self.media if fnmatchcase(media_type, pattern)), None)
+
+    def serves(self, model_name: str) -> bool:
+        return not any(fnmatchcase(model_name, pattern) for pattern in self.lacks_models)
+
+    def encrypts_reasoning_of(self, model_name: str) -> bool:
+        return not any(fnmatchcase(model_name, pattern) for pattern in self.plain_models)
 
     def fetches(self, media_type: str) -> bool:
         return any(fnmatchcase(media_type, pattern) for pattern in self.links)
@@ -63,10 +77,23 @@ OPENAI = Host(
     call_id=r".{1,40}",
     listed_as="openai",
 )
+OPENAI_CHAT = attrs.evolve(OPENAI, links=("image/*",), token_limit="max_completion_tokens")
+OPENAI_RESPONSES = attrs.evolve(
+    OPENAI,
+    media=dict.fromkeys((*_IMAGES, _PDF), 50 * _MB),
+    lacks_models=("*-audio*", "*-search-preview*", "*-search-api*"),
+    plain_models=("*gpt-3*", "*gpt-4*", "*chat-latest"),
+)
 AZURE = attrs.evolve(OPENAI, name="azure", listed_as="azure")
-GLM = Host(name="glm", media={"image/*": None}, takes_schemas=False, listed_as="zai")
+GLM = Host(name="glm", media={"image/*": None}, takes_schemas=False, format_beside_tools=False, listed_as="zai")
 OLLAMA = Host(name="ollama", media={"image/*": None}, format_beside_tools=False)
-OPENROUTER = Host(name="openrouter", links=("image/*", _PDF), call_id=r"[a-zA-Z0-9_-]{1,64}", listed_as="openrouter")
+OPENROUTER = Host(
+    name="openrouter",
+    format_beside_tools=False,
+    links=("image/*", _PDF),
+    call_id=r"[a-zA-Z0-9_-]{1,64}",
+    listed_as="openrouter",
+)
 GOOGLE = Host(
     name="google",
     media=dict.fromkeys(("image/*", _PDF, "audio/*", "video/*"), 100 * _MB),
@@ -89,3 +116,10 @@ BEDROCK = Host(
 )
 COMPATIBLE = Host(name="compatible", format_beside_tools=False)
 """Any other host that copies OpenAI's or Anthropic's protocol, such as llama.cpp or vLLM."""
+COMPATIBLE_RESPONSES = attrs.evolve(
+    COMPATIBLE,
+    media={"image/*": None, _PDF: None},
+    links=("image/*", _PDF),
+    enforces_schemas=False,
+    plain_models=OPENAI_RESPONSES.plain_models,
+)

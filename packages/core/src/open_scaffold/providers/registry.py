@@ -15,6 +15,9 @@ from open_scaffold.services.registry import ProviderStatus
 BUILT_IN: Mapping[str, Callable[[], Provider]] = {
     "anthropic": lambda: adapters.AnthropicProvider(),
     "openai": lambda: adapters.OpenAIProvider(),
+    "openai-responses": lambda: adapters.OpenAIResponsesProvider(),
+    "openai-chat": lambda: adapters.OpenAIChatProvider(),
+    "openrouter": lambda: adapters.OpenRouterProvider(),
     "glm": lambda: adapters.GLMProvider(),
     "ollama": lambda: adapters.OllamaProvider(),
     "claude-code": lambda: adapters.ClaudeCodeProvider(),
