@@ -1,15 +1,17 @@
-"""Both protocols against a real model. It is tiny, so these prove the wire and not the answers."""
+"""Each protocol against a real model. It is tiny, so these prove the wire and not the answers."""
 
 import json
-from typing import Literal
+from typing import Literal, TypedDict
 
 import msgspec
 import pytest
 from jsonschema import Draft202012Validator
 
+from open_scaffold import open_runtime, run
 from open_scaffold.domain.messages import Message
-from open_scaffold.providers import AnthropicProvider, OpenAIProvider
+from open_scaffold.providers import AnthropicProvider, OpenAIProvider, OpenAIResponsesProvider
 from open_scaffold.services.results import unwrap
+from tests.core.agents.parts import using
 from tests.support.local_model import ALIAS, local_model
 from tests.support.model_calls import WEATHER, Heard, request
 
@@ -94,3 +96,27 @@ async def test_typed_output_is_asked_for_on_the_anthropic_protocol(url):
     async with AnthropicProvider(base_url=url, api_key="local-model") as provider:
         reply = unwrap(await ask(provider, history, output_schema=msgspec.json.schema(Verdict)))
     assert msgspec.json.decode(reply.output, type=Verdict).mood in ("happy", "sad")
+
+
+class Forecast(TypedDict):
+    degrees: int
+
+
+@pytest.mark.timeout(600)  # real inference, perhaps on a shared core
+@pytest.mark.parametrize("kind", [OpenAIProvider, OpenAIResponsesProvider])
+async def test_a_tool_runs_before_a_typed_output(url, kind):
+    cities = []
+
+    def get_weather(city: str):
+        """Get the current weather in a city."""
+        cities.append(city)
+        return "17 degrees"
+
+    settings = {"prompt": "Use get_weather to find the weather in Paris.", "output": Forecast}
+    flow = using(get_weather, model=f"local:{ALIAS}", options={"temperature": 0, "max_tokens": 80}, **settings)
+    async with (
+        kind(base_url=f"{url}/v1", api_key="local-model") as provider,
+        open_runtime(":memory:", providers={"local": provider}) as runtime,
+    ):
+        result = await run(flow, runtime=runtime)
+    assert (cities, result.state["out"]) == (["Paris"], [{"degrees": 17}])

@@ -55,7 +55,8 @@ def _assistant(message: Message) -> list[Item]:
         return [{**item, **calls.pop(0)} if item["type"] == "function_call" else item for item in items]
     # The message is from elsewhere, or was edited. Without their reasoning, the host refuses the items' ids too.
     phase = next(({"phase": item["phase"]} for item in reversed(items) if item.get("phase")), {})
-    return [{"role": "assistant", "content": message.text, **phase}, *calls] if message.text else calls
+    said = {"type": "message", "role": "assistant", "content": message.text, **phase}
+    return [said, *calls] if message.text else calls
 
 
 def _can_go_back(items: list[Item], calls: int) -> bool:
