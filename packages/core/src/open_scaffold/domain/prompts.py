@@ -57,8 +57,8 @@ def _part(part: Any) -> Any:
             return Text(part)
         case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
             return Image(url)
-        case {"type": "file", "file": {"file_data": str(url), **more}} if url.startswith("data:"):
-            return File(url, url.removeprefix("data:").partition(";")[0], more.get("filename"))
+        case {"type": "file", "file": {"file_data": str(url)}} if url.startswith("data:"):
+            return File(url, url.removeprefix("data:").partition(";")[0], part["file"].get("filename"))
         case {"type": "input_audio", "input_audio": {"data": str(data), "format": str(kind)}}:
             media_type = "audio/mpeg" if kind == "mp3" else f"audio/{kind}"
             return File(f"data:{media_type};base64,{data}", media_type)

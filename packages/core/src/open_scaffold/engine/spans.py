@@ -197,7 +197,7 @@ def _parts(message: Message) -> Iterable[dict[str, Any]]:
         return
     for part in [Text(message.content)] if isinstance(message.content, str) else message.content:
         if not isinstance(part, Text):
-            yield {"type": "image"}
+            yield {"type": part.__struct_config__.tag}
         elif part.text:
             yield {"type": "text", "content": part.text}
     for call in message.tool_calls:
