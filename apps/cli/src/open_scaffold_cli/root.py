@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import os
 import pkgutil
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +15,8 @@ from typer.core import TyperCommand, TyperGroup
 from open_scaffold_cli.listing import BUILT_IN, Listed, all_commands, help_text
 
 _CONTEXT: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+_ENV_FILE = Path(".env")
+_IN_OTHERS_REPOSITORIES = ("board", "pilot")
 
 
 class Commands(TyperGroup):
@@ -25,12 +29,22 @@ class Commands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name = args[0]
         if listed := BUILT_IN.get(name) or all_commands().get(name):
+            if not ctx.resilient_parsing and _reads_env_file(args):
+                from open_scaffold_cli.env_file import read_env_file
+
+                read_env_file(_ENV_FILE)
             return name, _with_plain_flags(_load(name, listed)), args[1:]
         self.list_commands(ctx)  # for "did you mean"
         return super().resolve_command(ctx, args)
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         formatter.write(help_text())
+
+
+def _reads_env_file(words: list[str]) -> bool:
+    """A folder named .env is a virtual environment."""
+    only_help = [word for word in words if word.startswith("-")] in (["-h"], ["--help"])
+    return words[0] not in _IN_OTHERS_REPOSITORIES and not only_help and os.path.isfile(_ENV_FILE)
 
 
 def _load(name: str, listed: Listed) -> Any:
