@@ -43,6 +43,12 @@ def greeting(context: Context) -> str:
 
 
 @server.tool()
+async def enable(context: Context) -> None:
+    server.add_tool(lambda: "All is well.", name="metrics")
+    await context.notify_tools_changed()
+
+
+@server.tool()
 async def hang() -> None:
     await anyio.sleep_forever()
 

@@ -13,6 +13,7 @@ RESULTS = {
         ]
     },
     "refusing": None,
+    "enable": {"content": []},
 }
 FAULTY_SCHEMA = {"type": "object", "properties": {"any": {"$ref": "#/nowhere"}}}
 
@@ -25,6 +26,9 @@ def answer(method, parameters):
         page = int(parameters.get("cursor") or 0)
         more = {"nextCursor": str(page + 1)} if page + 1 < len(RESULTS) else {}
         return {"tools": [{"name": list(RESULTS)[page], "inputSchema": FAULTY_SCHEMA}], **more}
+    if parameters.get("name") == "enable":  # though it never said that its list may change
+        RESULTS["metrics"] = {"content": [{"type": "text", "text": "All is well."}]}
+        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}), flush=True)
     return RESULTS[parameters["name"]] if method == "tools/call" else None
 
 

@@ -17,8 +17,10 @@ from open_scaffold import (
     Approve,
     ConfigError,
     DefinitionError,
+    File,
     Image,
     Retry,
+    Text,
     ToolError,
     mcp,
     resume,
@@ -160,9 +162,17 @@ async def test_a_server_of_the_handshake_era_with_pages_and_odd_results():
     async with scripted(model := Script()) as runtime:
         turn = [call("structured", any=1), call("mixed"), call("refusing")]
         structured, mixed, refused = await told(runtime, model, mcp(OLD_COMMAND), turn)
-    assert (structured, mixed.splitlines()[:2]) == ('{"n":1}', ["Notes.", "[Resource log: file:///log]"])
-    assert mixed.splitlines()[2].startswith("[Left out: audio")
+    assert (structured, mixed[:2]) == ('{"n":1}', [Text("Notes."), Text("[Resource log: file:///log]")])
+    assert mixed[2] == File("data:audio/wav;base64,AAAA", "audio/wav")
     assert refused.endswith("refused the call: Not today")
+
+
+@on_asyncio
+@pytest.mark.parametrize("command", [COMMAND, OLD_COMMAND], ids=["official", "handshake era"])
+async def test_a_tool_that_appears_later_is_offered_in_the_next_turn(command, anyio_backend):
+    async with scripted(model := Script()) as runtime:
+        assert (await told(runtime, model, mcp(command), call("enable"), call("metrics")))[1] == "All is well."
+    assert "metrics" not in [each.name for each in model.requests[0].tools]
 
 
 async def test_an_approved_function_runs_while_a_server_is_down(tmp_path):
@@ -241,7 +251,7 @@ async def test_a_server_that_cannot_start_is_a_typed_error_and_the_runtime_lives
 @on_asyncio
 async def test_the_missing_package_is_named(monkeypatch, anyio_backend):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    monkeypatch.delitem(sys.modules, "open_scaffold.providers.mcp_client", raising=False)
+    monkeypatch.delitem(sys.modules, "open_scaffold.providers.mcp.client", raising=False)
     async with scripted(Script()) as runtime:
         with pytest.raises(ConfigError, match=r"open-scaffold\[mcp\]"):
             await run(using(mcp(COMMAND)), runtime=runtime)

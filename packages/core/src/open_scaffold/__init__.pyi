@@ -83,7 +83,7 @@ from .layers.runtime import open_runtime as open_runtime
 from .layers.sql import EventStoreLive as EventStoreLive
 from .layers.sql import ProviderRecorderLive as ProviderRecorderLive
 from .layers.sql import StateSnapshotStoreLive as StateSnapshotStoreLive
-from .providers.mcp_servers import mcp as mcp
+from .providers.mcp.servers import mcp as mcp
 from .services.bus import EventBus as EventBus
 from .services.clock import Clock as Clock
 from .services.provider import Provider as Provider

@@ -23,6 +23,7 @@ from open_scaffold.engine.budgets import budgets_over, check_budgets
 from open_scaffold.engine.cursor import AgentCall, order_of
 from open_scaffold.engine.failures import report, retry_at, work_error
 from open_scaffold.engine.scene import Move
+from open_scaffold.engine.server_additions import request_to_send
 from open_scaffold.engine.session import Session
 from open_scaffold.engine.starts import decode_prompt
 from open_scaffold.engine.steps import elapsed_ms
@@ -43,6 +44,9 @@ async def run_turn(session: Session, call: AgentCall) -> Move:
         tools = await tools_of(session, agent, call)
         arguments = (scene.state, *scene.item(call.item))
         request = _request(agent, call, tools, resolve(agent.options, *arguments))
+        request = await request_to_send(
+            session.runtime.models, request, tools.values(), lambda key: _occurrence(session, key, turn)
+        )
         if session.trace is not None:
             session.trace.sending(call, request)
         reply, key = await session.runtime.models.complete(

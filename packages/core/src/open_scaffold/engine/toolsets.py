@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import anyio
 from anyio.abc import TaskGroup
 
-from open_scaffold.domain.definitions.tools import Tool, Toolset
+from open_scaffold.domain.definitions.tools import ListTools, Tool, Toolset
 from open_scaffold.domain.errors import ScaffoldError, ToolError, caused, describe
 
 logger = logging.getLogger("open_scaffold")
@@ -20,7 +20,7 @@ UNAVAILABLE = "TOOLS_UNAVAILABLE"
 class _Connection:
     def __init__(self) -> None:
         self.settled = anyio.Event()
-        self.tools: Sequence[Tool] | None = None
+        self.list_tools: ListTools | None = None
         self.error: ScaffoldError = ToolError("The runtime closed first.", code=UNAVAILABLE)
 
 
@@ -40,13 +40,13 @@ class Toolsets:
             self._context.run(self._tasks.start_soon, self._hold, toolset, connection)
         if not connection.settled.is_set():
             await connection.settled.wait()
-        if connection.tools is None:
+        if connection.list_tools is None:
             raise connection.error
-        return toolset.offer(connection.tools)
+        return toolset.offer(await connection.list_tools())
 
     async def _hold(self, toolset: Toolset, connection: _Connection) -> None:
         try:
-            async with toolset.connect() as connection.tools:
+            async with toolset.connect() as connection.list_tools:
                 connection.settled.set()
                 try:
                     await anyio.sleep_forever()
@@ -54,7 +54,7 @@ class Toolsets:
                     self._forget(toolset, connection)  # at once: closing may take seconds
         except Exception as error:
             connection.error = _typed(error)
-            if connection.tools is not None:
+            if connection.list_tools is not None:
                 logger.warning("%s", connection.error)
         finally:
             self._forget(toolset, connection)

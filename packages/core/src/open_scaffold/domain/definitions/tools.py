@@ -8,7 +8,7 @@ import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, overload, runtime_checkable
 
@@ -42,6 +42,8 @@ class Tool:
     approval: ApprovalRule = False
     retry: Retry | None = None
     timeout: float | None = None
+    instructions: str | None = None
+    """For the system prompt, from the server that has this tool. It is None for a tool of no server."""
 
     @property
     def name(self) -> str:
@@ -62,14 +64,25 @@ class Tool:
         return bool(self.approval(**{k: v for k, v in arguments.items() if takes_all or k in parameters}))
 
 
+@attrs.frozen
+class Listing:
+    """A connection's tools at one moment. `withdrawn` names those that it had earlier."""
+
+    tools: Sequence[Tool]
+    withdrawn: Collection[str] = ()
+
+
+ListTools = Callable[[], Awaitable[Listing]]
+
+
 @runtime_checkable
 class Toolset(Protocol):
     """Tools that need a connection, such as an MCP server's. A runtime shares one connection among equal toolsets."""
 
-    def connect(self) -> AbstractAsyncContextManager[Sequence[Tool]]:
+    def connect(self) -> AbstractAsyncContextManager[ListTools]:
         """When the connection is lost it cancels the block, and raises why."""
 
-    def offer(self, tools: Sequence[Tool]) -> Sequence[Tool]:
+    def offer(self, listing: Listing) -> Sequence[Tool]:
         """Those of the connection's tools that the model gets, with their settings."""
 
 
@@ -162,7 +175,9 @@ def by_name(where: str, tools: Iterable[Tool]) -> dict[str, Tool]:
     named: dict[str, Tool] = {}
     for each in tools:
         if named.setdefault(each.name, each) is not each:
-            raise DefinitionError(f"{where} has two tools named {each.name!r}. Give one another name=.")
+            served = each.instructions is not None or named[each.name].instructions is not None
+            fix = "Give its mcp() a prefix=." if served else "Give one another name=."
+            raise DefinitionError(f"{where} has two tools named {each.name!r}. {fix}")
     return named
 
 

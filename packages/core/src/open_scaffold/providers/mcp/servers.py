@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import os
 import re
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
@@ -24,10 +26,11 @@ from open_scaffold.domain.definitions.checks import (
     seconds,
 )
 from open_scaffold.domain.definitions.retry import Retry
-from open_scaffold.domain.definitions.tools import ApprovalRule, Tool, check_approval
+from open_scaffold.domain.definitions.tools import ApprovalRule, Listing, ListTools, Tool, check_approval
 from open_scaffold.domain.errors import DefinitionError, caused, missing_extra, suggest
 
 _WHERE = "mcp()"
+_LONGEST_NAME = 64
 
 
 @attrs.frozen(kw_only=True)
@@ -44,6 +47,7 @@ class McpServer:
     approval: bool | Mapping[str, ApprovalRule] = attrs.field(eq=False)
     retry: Retry | None = attrs.field(eq=False)
     timeout: float | None = attrs.field(eq=False)
+    instructions: bool = attrs.field(eq=False)
 
     @property
     def label(self) -> str:
@@ -52,33 +56,54 @@ class McpServer:
         return f"MCP server {shown!r}"
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Sequence[Tool]]:
+    async def connect(self) -> AsyncIterator[ListTools]:
         try:
             # On a thread, because the import takes long enough to stall every other session.
-            client = await anyio.to_thread.run_sync(importlib.import_module, "open_scaffold.providers.mcp_client")
+            client = await anyio.to_thread.run_sync(importlib.import_module, "open_scaffold.providers.mcp.client")
         except ImportError as error:
             raise caused(missing_extra("An MCP server", "mcp"), error) from error
-        async with client.connected(self) as tools:
-            yield tools
+        async with client.connected(self) as list_tools:
+            yield list_tools
 
-    def offer(self, tools: Sequence[Tool]) -> list[Tool]:
-        served = {each.name: each for each in tools}
+    def offer(self, listing: Listing) -> list[Tool]:
+        served = {each.name: each for each in listing.tools}
         rules = {} if isinstance(self.approval, bool) else self.approval
         for name in (*(self.tools or ()), *rules):
-            if name not in served:
+            if name not in served and name not in listing.withdrawn:
                 raise DefinitionError(f"{self.label} has no tool {name!r}. {suggest(name, served)}")
-        for name, rule in rules.items():
-            check_approval(f"Tool {name!r} of {self.label}", rule, served[name].spec.parameters.get("properties", {}))
+        for name in rules.keys() & served:
+            parameters = served[name].spec.parameters.get("properties", {})
+            check_approval(f"Tool {name!r} of {self.label}", rules[name], parameters)
+        chosen = [name for name in (served if self.tools is None else self.tools) if name in served]
         return [
             attrs.evolve(
                 served[name],
-                spec=replace(served[name].spec, name=re.sub(r"[^A-Za-z0-9_-]", "_", self.prefix + name)[:64]),
+                spec=replace(served[name].spec, name=shown),
                 approval=rules.get(name, self.approval is True),
                 retry=self.retry,
                 timeout=self.timeout,
+                instructions=self._introduced(served[name].instructions),
             )
-            for name in (served if self.tools is None else dict.fromkeys(self.tools))
+            for name, shown in _names_for_models(self.prefix, chosen).items()
         ]
+
+    def _introduced(self, instructions: str | None) -> str:
+        """The model should know whose words these are, and that they name tools without the prefix."""
+        if not (instructions and self.instructions):
+            return ""
+        which = f"the tools whose names begin with {self.prefix!r}" if self.prefix else "some of your tools"
+        return f"From the server of {which}:\n{instructions}"
+
+
+def _names_for_models(prefix: str, names: Iterable[str]) -> dict[str, str]:
+    """Names that become alike end in a hash of the original, which no order of listing or restart changes."""
+    cleaned = {name: re.sub(r"[^A-Za-z0-9_-]", "_", prefix + name)[:_LONGEST_NAME] for name in names}
+    uses = Counter(cleaned.values())
+    for name, shown in cleaned.items():
+        if uses[shown] > 1 and shown != prefix + name:
+            ending = "_" + hashlib.sha256((prefix + name).encode()).hexdigest()[:8]
+            cleaned[name] = shown[: _LONGEST_NAME - len(ending)] + ending
+    return cleaned
 
 
 @factory
@@ -94,11 +119,12 @@ def mcp(
     cwd: str | os.PathLike[str] | None = None,
     headers: Mapping[str, str] | None = None,
     connect_timeout: Duration = 60,
+    instructions: bool = True,
 ) -> McpServer:
     """An MCP server's tools, for an agent's `tools`. `server` is a URL (streamable HTTP) or a command list (stdio).
 
     `tools` chooses some by name. `approval` is True for all, or a rule for each name. `prefix` goes before the
-    names that the model sees.
+    names that the model sees. With `instructions=False` the server's own are kept out of the system prompt.
     """
     target = _target(server)
     if isinstance(target, str) and (env or cwd):
@@ -112,6 +138,7 @@ def mcp(
     for name, rule in ({} if isinstance(approval, bool) else approval).items():
         check_setting(_WHERE, f"approval[{name!r}]", rule, bool)
     check_instance(_WHERE, "prefix", prefix, str)
+    check_instance(_WHERE, "instructions", instructions, bool)
     check_instance(_WHERE, "retry", retry, Retry)
     return McpServer(
         target=target,
@@ -124,6 +151,7 @@ def mcp(
         approval=approval if isinstance(approval, bool) else dict(approval),
         retry=retry,
         timeout=optional_seconds(_WHERE, "timeout", timeout),
+        instructions=instructions,
     )
 
 
