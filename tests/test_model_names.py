@@ -27,6 +27,8 @@ TEXTS = {str(path.relative_to(ROOT)): path.read_text() for pattern in PATTERNS f
 
 
 def retired_in(text):
+    """A pattern for a family of models, such as "*gpt-4*", recommends none of them."""
+    text = re.sub(r'"[\w.-]*\*[\w.*-]*"', "", text)
     return sorted(RETIRED.intersection(re.findall(r"\w(?:[\w.-]*\w)?", text)))
 
 
