@@ -35,9 +35,12 @@ def url():
         yield url
 
 
-@pytest.fixture(params=["openai", "anthropic"])
+@pytest.fixture(params=["openai", "responses", "anthropic"])
 async def provider(request, url):
-    kind, path = {"openai": (OpenAIProvider, "/v1"), "anthropic": (AnthropicProvider, "")}[request.param]
+    kind = {"openai": OpenAIProvider, "responses": OpenAIResponsesProvider, "anthropic": AnthropicProvider}[
+        request.param
+    ]
+    path = "" if kind is AnthropicProvider else "/v1"
     async with kind(base_url=url + path, api_key="local-model") as provider:
         yield provider
 
@@ -103,8 +106,7 @@ class Forecast(TypedDict):
 
 
 @pytest.mark.timeout(600)  # real inference, perhaps on a shared core
-@pytest.mark.parametrize("kind", [OpenAIProvider, OpenAIResponsesProvider])
-async def test_a_tool_runs_before_a_typed_output(url, kind):
+async def test_a_tool_runs_before_a_typed_output(url):
     cities = []
 
     def get_weather(city: str):
@@ -115,7 +117,7 @@ async def test_a_tool_runs_before_a_typed_output(url, kind):
     settings = {"prompt": "Use get_weather to find the weather in Paris.", "output": Forecast}
     flow = using(get_weather, model=f"local:{ALIAS}", options={"temperature": 0, "max_tokens": 80}, **settings)
     async with (
-        kind(base_url=f"{url}/v1", api_key="local-model") as provider,
+        OpenAIProvider(base_url=f"{url}/v1", api_key="local-model") as provider,
         open_runtime(":memory:", providers={"local": provider}) as runtime,
     ):
         result = await run(flow, runtime=runtime)

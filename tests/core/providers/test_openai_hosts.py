@@ -232,7 +232,7 @@ async def test_tools_run_beside_a_typed_output_and_the_format_is_enforced_only_t
     host.script = model
     flow = using(look, model="host:m", output=Score, options={"parallel_tool_calls": False})
     assert (await run_on(host, kind, flow)).state["out"] == [{"score": 2}]
-    assert "score" in json.dumps(host.requests[0].json)
+    assert ["JSON Schema" in json.dumps(sent.json) for sent in host.requests] == [False, True, True, True]
     assert [("tools" in sent.json, "parallel_tool_calls" in sent.json) for sent in host.requests[2:]] == [
         (True, True),
         (False, False),

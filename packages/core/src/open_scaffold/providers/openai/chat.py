@@ -14,7 +14,7 @@ from open_scaffold.providers.faults import context_filled, host_error, refused, 
 from open_scaffold.providers.hosted import Turn, tool_arguments
 from open_scaffold.providers.hosts import Host
 from open_scaffold.providers.openai.chat_messages import chat_messages
-from open_scaffold.providers.openai.common import TOOL_OPTIONS, format_gives_way, json_text, read_call, tools_give_way
+from open_scaffold.providers.openai.common import TOOL_OPTIONS, Asking, json_text, read_call
 from open_scaffold.providers.openai.think_tags import ThinkTags
 from open_scaffold.providers.schemas import OutputFormat
 from open_scaffold.services.provider import Stream
@@ -68,14 +68,16 @@ class ChatTurn(Turn):
         body = {"model": request.model_name, "stream_options": {"include_usage": True}, **options}
         if "max_tokens" in body:
             body[host.token_limit] = body.pop("max_tokens")
+        asking = Asking.of(request, host)
         if output := self._format:
             schema = {"name": "output", "schema": output.schema, "strict": output.strict}
             by_schema = {"type": "json_schema", "json_schema": schema}
-            if not format_gives_way(request, host):
+            if asking.sends_format:
                 body.setdefault("response_format", by_schema if host.takes_schemas else {"type": "json_object"})
-            if not output.strict or body.get("response_format") is not by_schema:
+            enforced = output.strict and body.get("response_format") is by_schema
+            if asking.tells_schema or (asking.sends_format and not enforced):
                 system = output.told(system)
-        if tools_give_way(request, host):
+        if not asking.offers_tools:
             body |= dict.fromkeys(TOOL_OPTIONS)
         elif request.tools:
             body["tools"] = [*map(_tool, request.tools), *options.get("tools", ())]

@@ -6,6 +6,8 @@ import json
 import mimetypes
 from typing import Any
 
+import attrs
+
 from open_scaffold.domain.messages import File, ModelRequest, ToolCall
 from open_scaffold.providers.hosted import tool_arguments
 from open_scaffold.providers.hosts import Host
@@ -15,22 +17,24 @@ _REPAIR = "Reply again, with only JSON that fits the schema."
 """How the runtime ends the message that sends a misfit output back."""
 
 
-def format_gives_way(request: ModelRequest, host: Host) -> bool:
-    """Whether to leave the response format out, as it would keep the model from calling a tool."""
-    return _has_to_choose(request, host) and not _is_repair(request)
+@attrs.frozen
+class Asking:
+    """How one turn asks for a typed output. On some hosts a response format leaves no way to call a tool."""
 
+    offers_tools: bool = True
+    sends_format: bool = True
+    tells_schema: bool = False
+    """Whether the system prompt gives the schema even where it would otherwise not."""
 
-def tools_give_way(request: ModelRequest, host: Host) -> bool:
-    """Whether to leave the tools out: the model has answered, and only the form of its answer is still wrong."""
-    return _has_to_choose(request, host) and _is_repair(request)
-
-
-def _has_to_choose(request: ModelRequest, host: Host) -> bool:
-    return bool(request.tools) and request.output_schema is not None and not host.format_beside_tools
-
-
-def _is_repair(request: ModelRequest) -> bool:
-    return any(last.role == "user" and last.text.endswith(_REPAIR) for last in request.messages[-1:])
+    @classmethod
+    def of(cls, request: ModelRequest, host: Host) -> Asking:
+        if host.format_beside_tools or not request.tools or request.output_schema is None:
+            return cls()
+        if any(last.role == "user" and last.text.endswith(_REPAIR) for last in request.messages[-1:]):
+            # The model has answered, and only the form of its answer is still wrong.
+            return cls(offers_tools=False, tells_schema=True)
+        # A small model that sees the schema before any tool's result invents an answer to fit it.
+        return cls(sends_format=False, tells_schema=any(message.role == "tool" for message in request.messages))
 
 
 def read_call(name: str, arguments: str, id: str) -> ToolCall:

@@ -11,7 +11,7 @@ from open_scaffold.domain.usage import Usage
 from open_scaffold.providers.faults import host_error, refused, truncated
 from open_scaffold.providers.hosted import Turn
 from open_scaffold.providers.hosts import Host
-from open_scaffold.providers.openai.common import TOOL_OPTIONS, format_gives_way, read_call, tools_give_way
+from open_scaffold.providers.openai.common import TOOL_OPTIONS, Asking, read_call
 from open_scaffold.providers.openai.options import for_responses
 from open_scaffold.providers.openai.responses_items import Item, input_items, provider_data
 from open_scaffold.providers.schemas import OutputFormat
@@ -43,13 +43,15 @@ class ResponsesTurn(Turn):
         system = "\n\n".join(filter(None, [request.system, options.get("instructions")]))
         if host.encrypts_reasoning_of(request.model_name):
             body["include"] = list(dict.fromkeys([*options.get("include", ()), "reasoning.encrypted_content"]))
+        asking = Asking.of(request, host)
         if output := self._format:
             by_schema = {"type": "json_schema", "name": "output", "schema": output.schema, "strict": output.strict}
-            if not format_gives_way(request, host):
+            if asking.sends_format:
                 body["text"] = {"format": by_schema, **options.get("text", {})}
-            if not (output.strict and host.enforces_schemas and body.get("text", {}).get("format") is by_schema):
+            enforced = output.strict and host.enforces_schemas and body.get("text", {}).get("format") is by_schema
+            if asking.tells_schema or (asking.sends_format and not enforced):
                 system = output.told(system)
-        if tools_give_way(request, host):
+        if not asking.offers_tools:
             body |= dict.fromkeys(TOOL_OPTIONS)
         elif request.tools:
             body["tools"] = [*map(_tool, request.tools), *options.get("tools", ())]
