@@ -24,7 +24,7 @@ class ModelHost(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.script = None
-        """In the place of `answer`: a function from each request's JSON to its reply's bytes."""
+        """In the place of `answer`: a function from each request's JSON to its reply's bytes or `(body, status)`."""
         self.may_go_on = threading.Event()
 
     def answer(self, body, status=200, headers=None, *, withheld=b"", broken=False):
@@ -42,7 +42,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(SimpleNamespace(path=self.path, headers=self.headers, json=body))
         if self.server.script:
-            self.server.answer(self.server.script(body))
+            scripted = self.server.script(body)
+            self.server.answer(*scripted if isinstance(scripted, tuple) else [scripted])
         reply = self.server.reply
         self.send_response(reply.status)
         self.send_header("content-type", "text/event-stream" if reply.status == 200 else "application/json")

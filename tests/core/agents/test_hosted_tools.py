@@ -1,9 +1,13 @@
 """Whole workflows through the real providers: on recorded replies, and on a live local model."""
 
+from datetime import timedelta
+
+import anyio
 import pytest
 
-from open_scaffold import AgentError, Image, Message, Text, open_runtime, resume, run, tool
+from open_scaffold import AgentError, Image, Message, Price, Text, open_runtime, resume, run, tool
 from open_scaffold.providers import AnthropicProvider, OpenAIProvider
+from open_scaffold_testing import ManualClock
 from tests.core.agents.parts import using
 from tests.support.flows import payloads
 from tests.support.local_model import ALIAS, local_model
@@ -29,12 +33,12 @@ def local_url():
         yield url
 
 
-def runtime_on(url, database=":memory:"):
+def runtime_on(url, database=":memory:", **settings):
     providers = {
         "anthropic": AnthropicProvider(base_url=url, api_key="local"),
         "openai": OpenAIProvider(base_url=f"{url}/v1", api_key="local"),
     }
-    return open_runtime(database, providers=providers)
+    return open_runtime(database, providers=providers, **settings)
 
 
 async def test_anthropic_arguments_that_came_in_pieces(host):
@@ -51,6 +55,27 @@ async def test_anthropic_arguments_that_came_in_pieces(host):
     assert (told["tool_use_id"], told["content"][0]["text"]) == (asked["content"][0]["id"], "68 f in San Francisco, CA")
     assert [shown["content"][1]["type"], told["content"][1]["type"]] == ["image", "image"]
     assert (result.state["out"], result.usage.usd > 0) == (["Hello"], True)
+
+
+async def test_the_users_own_price_wins_over_the_hosts_list(host):
+    host.answer(recorded("anthropic/text.sse"))
+    async with runtime_on(host.url, prices={"anthropic": Price(input=1000, output=0)}) as runtime:
+        assert (await run(using(model=CLAUDE), runtime=runtime)).usage.usd == pytest.approx(0.01)
+
+
+async def test_a_minute_of_overload_is_waited_out(host):
+    class Hurried(ManualClock):
+        async def sleep_until(self, when):
+            self.move_to(max(when, self.now()))
+            await anyio.lowlevel.checkpoint()
+
+    clock = Hurried()
+    over = clock.now() + timedelta(minutes=1)
+    overloaded = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+    host.script = lambda _: (overloaded, 529) if clock.now() < over else recorded("anthropic/text.sse")
+    async with runtime_on(host.url, clock=clock) as runtime:
+        assert (await run(using(model=CLAUDE), runtime=runtime)).state["out"] == ["Hello"]
+    assert 4 < len(host.requests) <= 9
 
 
 async def test_anthropic_parallel_calls_with_no_arguments(host):

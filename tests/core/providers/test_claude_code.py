@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from open_scaffold.domain.errors import ConfigError
-from open_scaffold.domain.messages import Message, ToolActivity
+from open_scaffold.domain.messages import File, Message, ToolActivity
 from open_scaffold.providers import ClaudeCodeProvider
 from open_scaffold.providers.orphans import never_orphaned
 from open_scaffold.services.results import unwrap
@@ -76,6 +76,19 @@ async def test_options_and_history_reach_the_program(program, session, tmp_path)
         assert words in program.command
     sent = "".join(block["text"] for block in program.notes[2]["message"]["content"])
     assert sent == "<user>Hi</user><assistant>Yes?</assistant>Go"
+
+
+async def test_a_file_reaches_the_program_or_is_refused(program, session):
+    await program.run(session, prompt=[Message("user", [File.from_bytes(b"%PDF-1.7", "application/pdf", "bill.pdf")])])
+    (block,) = program.notes[2]["message"]["content"]
+    assert (block["type"], block["title"]) == ("document", "bill.pdf")
+    refused = await program.run(session, prompt=[Message("user", [File.from_bytes(b"RIFF", "audio/wav")])])
+    assert "audio/wav" in refused.failure().message
+
+
+async def test_the_agents_system_follows_a_system_prompt_option(program, session):
+    await program.run(session, system="Be brief.", options={"system_prompt": "House rules."})
+    assert "--system-prompt House rules.\n\nBe brief." in program.command
 
 
 async def test_partial_messages_are_not_heard_twice(program, session):

@@ -1,8 +1,11 @@
 """What holds for both protocols: error codes, broken streams, cancellation and the key's secrecy."""
 
 import traceback
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
 
 import anyio
+import httpx2
 import pytest
 
 from open_scaffold.providers import AnthropicProvider, OpenAIProvider
@@ -123,3 +126,73 @@ async def test_a_cancelled_call_leaves_the_provider_usable(provider, host, halve
     assert scope.cancelled_caught
     host.answer(b"".join(halves))
     assert unwrap(await provider.complete(request(), Heard())).output
+
+
+async def test_a_last_event_needs_no_blank_line_and_may_be_large(provider, host):
+    host.answer(b'data: {"type": "error", "error": {"message": "Gone\xe2\x80\xa8away%s"}}' % (b" " * 2_000_000))
+    assert "Gone\u2028away" in (await failure(provider)).message
+
+
+async def test_a_200_that_is_no_stream_gives_its_own_message(provider, host):
+    for body, code, words in [
+        ({"error": "Unexpected endpoint or method."}, "INVALID_REQUEST", "Unexpected endpoint"),
+        ({"code": 401, "msg": "token expired"}, "AUTH_FAILED", "token expired"),
+        ({"error": {"message": "Busy", "code": 502}}, "NETWORK", "Busy"),
+        (b"<html>\n<h1>Sign in to the network</h1>", "INVALID_REQUEST", "Sign in to the network"),
+        (b": still working\n\n", "NETWORK", "ended before"),
+    ]:
+        host.answer(body)
+        error = await failure(provider)
+        assert (error.code, words in error.message) == (code, True), error
+
+
+@pytest.mark.parametrize(
+    "ping", [b'event: ping\ndata: {"type": "ping"}\n\n', b": waiting\n\n"], ids=["event", "comment"]
+)
+async def test_a_stream_of_only_pings_times_out(provider, host, ping):
+    class Pinging(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+            with suppress(OSError):
+                while not host.may_go_on.wait(0.01):
+                    self.wfile.write(ping)
+
+    host.RequestHandlerClass = Pinging
+    error = await failure(provider, options={"timeout": httpx2.Timeout(30, read=0.5)})
+    assert (error.code, "timed out" in error.message) == ("NETWORK", True)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_key_function_is_asked_for_each_request(kind, host, is_async):
+    tokens = iter(["token-number-1", "token-number-2"])
+
+    async def fetch():
+        return next(tokens)
+
+    host.answer({"error": {"message": "token-number-2 has expired"}}, 401)
+    async with kind(api_key=fetch if is_async else lambda: next(tokens), base_url=host.url) as provider:
+        errors = [await failure(provider) for _ in range(2)]
+    sent = [each.headers.get_all("x-api-key", []) + each.headers.get_all("authorization", []) for each in host.requests]
+    assert [[key.removeprefix("Bearer ") for key in keys] for keys in sent] == [["token-number-1"], ["token-number-2"]]
+    assert "[key] has expired" in errors[1].message
+
+
+async def test_a_key_function_that_fails_is_named(kind, host):
+    for function, words in [(lambda: 1 / 0, "division by zero"), (lambda: None, "must return the key")]:
+        async with kind(api_key=function, base_url=host.url) as provider:
+            assert words in (await failure(provider)).message
+    assert host.requests == []
+
+
+async def test_a_proxy_is_not_asked_for_this_machine_and_is_named_for_others(kind, host, halves, monkeypatch):
+    host.answer(b"".join(halves))
+    with model_host() as proxy:
+        proxy.answer(b"Bad gateway", 502)
+        for name in ("no_proxy", "NO_PROXY", "http_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        async with kind(api_key=KEY, base_url=host.url) as provider:
+            assert unwrap(await provider.complete(request(), Heard())).output
+        async with kind(api_key=KEY, base_url="http://models.invalid") as provider:
+            assert "NO_PROXY=models.invalid" in (await failure(provider)).message
+    assert len(proxy.requests) == 1

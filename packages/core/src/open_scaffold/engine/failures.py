@@ -11,7 +11,7 @@ from typing import Any
 
 import anyio
 
-from open_scaffold.domain.definitions.retry import PROVIDER_RETRY, Retry
+from open_scaffold.domain.definitions.retry import BUSY_RETRY, PROVIDER_RETRY, Retry
 from open_scaffold.domain.definitions.work import Agent, Step
 from open_scaffold.domain.errors import (
     AgentError,
@@ -54,7 +54,7 @@ def work_error(work: Agent[Any] | Step[Any], item: int | None, cause: BaseExcept
 def retry_at(policy: Retry | None, failures: int, cause: BaseException, now: datetime) -> datetime | None:
     """When to try again after that many failures, this one included; None for never."""
     if policy is None and isinstance(cause, ProviderError) and cause.code != "TIMEOUT":
-        policy = PROVIDER_RETRY
+        policy = BUSY_RETRY if cause.details.get("busy") else PROVIDER_RETRY
     if policy is None or failures >= policy.attempts or (isinstance(cause, ScaffoldError) and not cause.retryable):
         return None
     asked = cause.retry_after if isinstance(cause, ProviderError) else None

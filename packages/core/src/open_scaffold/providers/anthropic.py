@@ -3,29 +3,38 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from open_scaffold.domain.errors import ProviderError
-from open_scaffold.domain.messages import Image, Message, ModelRequest, Reply, StreamChunk, Text, ToolCall
+from open_scaffold.domain.errors import ProviderError, ScaffoldError
+from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, ToolCall
 from open_scaffold.domain.usage import Usage
+from open_scaffold.providers.anthropic_messages import Block, Conversation, content_blocks
 from open_scaffold.providers.faults import context_filled, host_error, refused, truncated
 from open_scaffold.providers.hosted import NO_KEY, HostedProvider, Turn, tool_arguments
-from open_scaffold.providers.schemas import OutputFormat, with_root_inlined
+from open_scaffold.providers.hosts import ANTHROPIC, Host
+from open_scaffold.providers.schemas import OutputFormat
 from open_scaffold.services.provider import Stream
-
-Block = dict[str, Any]
 
 DEFAULT_MAX_TOKENS = 16_384
 _MOST_UNIONS = 16
 """In a schema that the API is to enforce. It refuses a request with more."""
+_MOST_PAUSES = 10
+_LONG_SYSTEM = 2048
+"""Characters. A shorter system prompt is too short for the API to cache by itself."""
 _DELTA_FIELDS = {
-    "text_delta": "text",
-    "thinking_delta": "thinking",
-    "signature_delta": "signature",
-    "input_json_delta": "partial_json",
+    "text_delta": ("text",),
+    "thinking_delta": ("thinking",),
+    "signature_delta": ("signature",),
+    "input_json_delta": ("partial_json",),
+    "compaction_delta": ("content", "encrypted_content"),
 }
+_BILLED_APART = ("compaction", "advisor_message")
+"""The iterations that a reply's own counts leave out."""
+_WANTS_THINKING = re.compile(r"Expected `?thinking|must start with a thinking block")
+_REFUSES_THINKING = re.compile(r"thinking`? block|\.thinking\.|signature", re.I)
 
 
 class AnthropicProvider(HostedProvider):
@@ -46,6 +55,13 @@ class AnthropicProvider(HostedProvider):
         _ = client.messages  # The SDK loads this on first use; here that is off the event loop.
         return client
 
+    @property
+    def _host_rules(self) -> Host:
+        return ANTHROPIC
+
+    def _key_headers(self, client: Any, key: str) -> dict[str, str]:
+        return dict(client.with_options(api_key=key).auth_headers)
+
     def _turn(self, request: ModelRequest, stream: Stream) -> Turn:
         return _MessagesTurn(request, stream, own_host=self.base_url == self._default_url)
 
@@ -63,46 +79,53 @@ class _MessagesTurn(Turn):
         self._stream = stream
         self._own_host = own_host
         self._format = None if request.output_schema is None else OutputFormat.of(request.output_schema)
+        self._conversation: Conversation
+        self._afresh = False
+        self._left_out: set[str] = set()
+        """The fields of the body that the host has refused."""
+        self._finished: list[Block] = []
+        """The blocks of the responses that have ended. There are several responses where the host pauses."""
         self._blocks: dict[int, Block] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
-        self._counts: dict[str, int] = {}
+        self._accounts: list[dict[str, Any]] = [{"usage": {}}]
+        """One for each response."""
         self._stop: dict[str, Any] = {}
 
     def body(self, options: dict[str, Any]) -> dict[str, Any]:
-        from anthropic import transform_schema
-
-        request, system = self._request, self._request.system
+        request = self._request
         budget = (options.get("thinking") or {}).get("budget_tokens", 0)
-        body = {"model": request.model_name, "max_tokens": DEFAULT_MAX_TOKENS + budget, **options}
-        if output := self._format:
-            enforced = output.strict and not output.recursive and output.unions <= _MOST_UNIONS
-            if enforced:
-                schema = {"type": "json_schema", "schema": transform_schema(output.schema)}
-                body["output_config"] = {**options.get("output_config", {}), "format": schema}
-            # Another host that speaks this protocol may ignore the format.
-            if not (enforced and self._own_host):
-                system = output.told(system)
-        if system:
-            body["system"] = system
+        body = {"model": request.model_name, "max_tokens": DEFAULT_MAX_TOKENS + budget}
+        body |= {"cache_control": {"type": "ephemeral"}, **options}
+        body["system"] = _joined(options.get("system"), self._ask_for_format(body))
         if request.tools:
             body["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": with_root_inlined(tool.parameters)}
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
                 for tool in request.tools
-            ] + list(options.get("tools", ()))
-        return body | {"messages": _messages(request.messages), "stream": True}
+            ] + list(options.get("tools") or ())
+        setting = [body.get(name) for name in ("model", "system", "tools")]
+        self._conversation = Conversation(request.messages, setting, afresh=self._afresh)
+        if self._finished and (container := self._stop.get("container")):
+            body.setdefault("container", container["id"])
+        body = {name: value for name, value in body.items() if value is not None and name not in self._left_out}
+        if "cache_control" in body and isinstance(system := body.get("system"), str) and len(system) >= _LONG_SYSTEM:
+            # The request's own mark serves its later turns. This one serves other prompts of the same agent.
+            body["system"] = [{"type": "text", "text": system, "cache_control": body["cache_control"]}]
+        return body | {"messages": self._conversation.messages(self._finished), "stream": True}
 
     def take(self, data: str) -> None:
         event = json.loads(data)
         match event.get("type", "error"):
             case "message_start":
+                if model := event["message"].get("model"):
+                    self._accounts[-1]["model"] = model
                 self._count(event["message"].get("usage"))
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
                 if block["type"] in ("text", "thinking"):
                     self._add(event["index"], block["type"], block.get(block["type"], ""))
             case "content_block_delta":
-                if field := _DELTA_FIELDS.get(event["delta"]["type"]):
-                    self._add(event["index"], field, event["delta"][field])
+                for field in _DELTA_FIELDS.get(event["delta"]["type"], ()):
+                    self._add(event["index"], field, event["delta"].get(field))
             case "message_delta":
                 self._count(event.get("usage"))
                 self._stop = event["delta"]
@@ -112,30 +135,72 @@ class _MessagesTurn(Turn):
             case "error":
                 raise host_error(self._request.model, None, event)
 
-    def reply(self) -> Reply:
-        self._check_stop_reason()
+    def gives_way_to(self, refusal: ScaffoldError) -> bool:
+        if refusal.code != "INVALID_REQUEST" or self._blocks:
+            return False
+        if _WANTS_THINKING.search(refusal.message):
+            # Older models cannot go on thinking in a tool loop whose last turn has no thinking.
+            return self._leave_out("thinking")
+        if _REFUSES_THINKING.search(refusal.message) and self._conversation.has_thinking:
+            self._afresh = True
+            return True
+        is_ours = "cache_control" not in self._request.options
+        return is_ours and "cache_control" in refusal.message and self._leave_out("cache_control")
+
+    def goes_on(self) -> bool:
+        """The API pauses a long run of its own tools, and continues when it is sent the reply so far."""
         for (index, field), pieces in self._pieces.items():
             block = self._blocks.setdefault(index, {"type": "text"})
             if field == "partial_json":
                 block["input"] = tool_arguments("".join(pieces))
             else:
                 block[field] = "".join(pieces)
-        blocks = [block for _, block in sorted(self._blocks.items())]
-        text = "".join(block.get("text", "") for block in blocks if block["type"] == "text")
+        self._finished += [block for _, block in sorted(self._blocks.items())]
+        self._blocks.clear()
+        self._pieces.clear()
+        if self._stop.get("stop_reason") != "pause_turn" or len(self._accounts) > _MOST_PAUSES:
+            return False
+        self._accounts.append({"usage": {}})
+        self._stop["stop_reason"], self.ended = None, False
+        return True
+
+    def reply(self) -> Reply:
+        self._check_stop_reason()
+        text = "".join(block.get("text", "") for block in self._finished if block["type"] == "text")
         calls = [
             ToolCall(block["name"], block.get("input", {}), block.get("id", ""))
-            for block in blocks
+            for block in self._finished
             if block["type"] == "tool_use"
         ]
-        has_own_blocks = any(block["type"] not in ("text", "tool_use") for block in blocks)
         return Reply(
             self._format.restore(text) if self._format and not calls else text,
             calls,
             self.usage,
-            {"anthropic": [_outline(block) for block in blocks]} if has_own_blocks else None,
+            self._conversation.provider_data(self._finished),
         )
 
-    def _add(self, index: int, field: str, piece: str) -> None:
+    def _ask_for_format(self, body: dict[str, Any]) -> str | None:
+        """Puts the output's schema in `body` where the host can enforce it, and gives the system prompt."""
+        from anthropic import transform_schema
+
+        request, output = self._request, self._format
+        if output is None:
+            return request.system
+        # On a host that serves other models in this protocol, a format may leave no way to call a tool.
+        bars_tools = request.tools and not (self._own_host or "claude" in request.model_name)
+        enforced = output.strict and not output.recursive and output.unions <= _MOST_UNIONS and not bars_tools
+        if enforced:
+            schema = {"type": "json_schema", "schema": transform_schema(output.schema)}
+            body["output_config"] = {**(body.get("output_config") or {}), "format": schema}
+        # Another host that speaks this protocol may ignore the format.
+        return request.system if enforced and self._own_host else output.told(request.system)
+
+    def _leave_out(self, field: str) -> bool:
+        is_new = field not in self._left_out
+        self._left_out.add(field)
+        return is_new
+
+    def _add(self, index: int, field: str, piece: str | None) -> None:
         if piece:
             self._pieces[index, field].append(piece)
             if field in ("text", "thinking"):
@@ -143,8 +208,9 @@ class _MessagesTurn(Turn):
 
     def _count(self, counts: dict[str, Any] | None) -> None:
         """Each count is a running total, and an event may leave some out."""
-        self._counts |= {name: count for name, count in (counts or {}).items() if isinstance(count, int)}
-        self.usage = usage_of(self._counts) if self._counts else None
+        self._accounts[-1]["usage"] |= {name: count for name, count in (counts or {}).items() if count is not None}
+        self.bills = [bill for account in self._accounts if account["usage"] for bill in _bills(account)]
+        self.usage = sum((usage_of(bill["usage"]) for bill in self.bills), Usage()) if self.bills else None
 
     def _check_stop_reason(self) -> None:
         model = self._request.model
@@ -158,7 +224,7 @@ class _MessagesTurn(Turn):
             case "schema_enforcement_failed":
                 raise ProviderError("INVALID_OUTPUT", f"{model!r} could not keep to the output type. Simplify it.")
             case "pause_turn":
-                raise ProviderError("TRUNCATED", f"{model!r} paused in its server-side tools. Ask for less at once.")
+                raise ProviderError("TRUNCATED", f"{model!r} kept pausing in its own tools. Ask for less at once.")
 
 
 def usage_of(counts: dict[str, Any]) -> Usage:
@@ -168,84 +234,17 @@ def usage_of(counts: dict[str, Any]) -> Usage:
     return Usage(fresh + read + written, counts.get("output_tokens") or 0, None, read, written)
 
 
-def content_blocks(content: str | list[Text | Image]) -> list[Block]:
-    """The API refuses empty text."""
-    parts = [Text(content)] if isinstance(content, str) else content
-    return [
-        _image(part) if isinstance(part, Image) else {"type": "text", "text": part.text}
-        for part in parts
-        if isinstance(part, Image) or part.text.strip()
+def _bills(account: dict[str, Any]) -> list[dict[str, Any]]:
+    """A response's own bill, and one for each piece of work that is billed apart, perhaps for another model."""
+    return [account] + [
+        account | {"usage": work} | ({"model": work["model"]} if work.get("model") else {})
+        for work in account["usage"].get("iterations", ())
+        if work.get("type") in _BILLED_APART
     ]
 
 
-def _image(image: Image) -> Block:
-    if not image.url.startswith("data:"):
-        return {"type": "image", "source": {"type": "url", "url": image.url}}
-    header, _, data = image.url.removeprefix("data:").partition(",")
-    return {"type": "image", "source": {"type": "base64", "media_type": header.partition(";")[0], "data": data}}
-
-
-def _messages(messages: list[Message]) -> list[dict[str, Any]]:
-    """Neighbours of one role are joined, as all the results of one turn's tools must be in one message."""
-    sent: list[dict[str, Any]] = []
-    for message in messages:
-        role = "assistant" if message.role == "assistant" else "user"
-        if message.role == "assistant":
-            blocks = _assistant_blocks(message)
-        elif message.role == "tool":
-            blocks = [_tool_result(message)]
-        else:
-            blocks = content_blocks(message.content)
-        if sent and sent[-1]["role"] == role:
-            sent[-1]["content"] += blocks
-        elif blocks:
-            sent.append({"role": role, "content": blocks})
-    for each in sent:
-        # On hosts that copy the protocol, some chat templates garble text that comes as a block.
-        if [block["type"] for block in each["content"]] == ["text"]:
-            each["content"] = each["content"][0]["text"]
-    return sent
-
-
-def _tool_result(message: Message) -> Block:
-    result: Block = {"type": "tool_result", "tool_use_id": message.tool_call_id}
-    if not message.is_error:
-        content = message.content if isinstance(message.content, str) else content_blocks(message.content)
-        return result | {"content": content}
-    # The API takes only text as an error, and refuses none. It would refuse every later turn too.
-    return result | {"content": message.text.strip() or "The tool failed.", "is_error": True}
-
-
-def _outline(block: Block) -> Block:
-    """Thinking is kept whole. Text and tool calls are in the message already, so only their places are kept."""
-    if block["type"] == "text":
-        return {"type": "text", "length": len(block.get("text", ""))}
-    return {"type": "tool_use"} if block["type"] == "tool_use" else block
-
-
-def _assistant_blocks(message: Message) -> list[Block]:
-    text = message.text
-    calls = [
-        {
-            "type": "tool_use",
-            "id": call.id,
-            "name": call.name,
-            "input": call.arguments if isinstance(call.arguments, dict) else {"INVALID_JSON": call.arguments},
-        }
-        for call in message.tool_calls
-    ]
-    outline = (message.provider_data or {}).get("anthropic", [])
-    texts_left = sum(block["type"] == "text" for block in outline)
-    blocks: list[Block] = []
-    for block in outline:
-        if block["type"] == "text":
-            texts_left -= 1
-            length = block["length"] if texts_left else len(text)
-            blocks += content_blocks(text[:length])
-            text = text[length:]
-        elif block["type"] == "tool_use":
-            blocks += calls[:1]
-            calls = calls[1:]
-        else:
-            blocks.append(block)
-    return blocks + content_blocks(text) + calls
+def _joined(option: str | list[Block] | None, own: str | None) -> str | list[Block] | None:
+    """The option comes first, so that a cache mark in it holds while the agent's own text changes."""
+    if option is None or isinstance(option, str):
+        return "\n\n".join(text for text in (option, own) if text and text.strip()) or None
+    return [*option, *content_blocks(own or "")]

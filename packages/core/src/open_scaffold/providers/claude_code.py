@@ -22,8 +22,11 @@ from returns.result import Failure, Result, Success
 from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError, describe, missing_extra, suggest
 from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, ToolActivity, ToolCall
 from open_scaffold.domain.usage import Usage
-from open_scaffold.providers.anthropic import content_blocks, usage_of
+from open_scaffold.providers.anthropic import usage_of
+from open_scaffold.providers.anthropic_messages import content_blocks
 from open_scaffold.providers.faults import host_error, refused, truncated, with_usage, without_secret
+from open_scaffold.providers.histories import mended
+from open_scaffold.providers.hosts import CLAUDE_CODE
 from open_scaffold.providers.orphans import never_orphaned
 from open_scaffold.providers.schemas import OutputFormat
 from open_scaffold.services.provider import Stream
@@ -54,7 +57,7 @@ class ClaudeCodeProvider:
         await anyio.to_thread.run_sync(importlib.import_module, _SDK)
         options = self._options | request.options
         try:
-            return Success(await _Run(request, stream).finish(options))
+            return Success(await _Run(mended(request, CLAUDE_CODE), stream).finish(options))
         except ScaffoldError as error:
             for variable in _KEY_VARIABLES:
                 without_secret(error, (os.environ | options.get("env", {})).get(variable))
@@ -131,8 +134,7 @@ class _Run:
             raise ConfigError(f"Claude Code's cwd, {str(given['cwd'])!r}, is not a folder. Create it first.")
         options: dict[str, Any] = {
             "model": None if request.model_name in ("", "default", request.model) else request.model_name,
-            "system_prompt": {"type": "preset", "preset": "claude_code"}
-            | ({"append": request.system} if request.system else {}),
+            "system_prompt": {"type": "preset", "preset": "claude_code"},
             "include_partial_messages": True,
             "wait_for_background_agents": True,
             "max_buffer_size": _LONGEST_LINE,
@@ -143,7 +145,10 @@ class _Run:
         }
         if self._format:
             options["output_format"] = {"type": "json_schema", "schema": self._format.schema}
-        return ClaudeAgentOptions(**options | given)
+        options |= given
+        if request.system:
+            options["system_prompt"] = _followed_by(options["system_prompt"], request.system)
+        return ClaudeAgentOptions(**options)
 
     async def _prompt(self) -> AsyncIterator[dict[str, Any]]:
         """A run takes one message, so earlier ones are quoted in it."""
@@ -227,6 +232,18 @@ class _Run:
 
     def _crashed(self, reason: str) -> ProviderError:
         return ProviderError("PROVIDER_FAILED", "\n".join([f"Claude Code stopped: {reason}", *self._stderr]))
+
+
+def _followed_by(system_prompt: Any, system: str) -> Any:
+    """The option `system_prompt`, and after it the agent's own `system`."""
+    match system_prompt:
+        case None | str():
+            return f"{system_prompt}\n\n{system}" if system_prompt else system
+        case {"type": "preset"}:
+            return {**system_prompt, "append": _followed_by(system_prompt.get("append"), system)}
+        case {"prompt": str(prompt)}:
+            return {**system_prompt, "prompt": _followed_by(prompt, system)}
+    raise ConfigError("Claude Code cannot add the agent's `system` to this system_prompt. Give one of them, or text.")
 
 
 def _result_text(content: str | list[dict[str, Any]] | None) -> str:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
@@ -19,17 +20,23 @@ from anyio.lowlevel import RunVar
 from msgspec.structs import replace
 from returns.result import Failure, Result, Success
 
-from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError, caused, describe, missing_extra
+from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError, describe, missing_extra
 from open_scaffold.domain.messages import ModelRequest, Reply
 from open_scaffold.domain.usage import Usage
 from open_scaffold.providers.costs import billed
+from open_scaffold.providers.event_streams import read_events
 from open_scaffold.providers.faults import host_error, with_usage, without_secret
 from open_scaffold.providers.histories import mended
 from open_scaffold.providers.hosts import COMPATIBLE, Host
+from open_scaffold.providers.proxies import is_proxied, is_this_machine
 from open_scaffold.services.provider import Stream
 
 NO_KEY = "no-key-needed"
 _SDK_OPTIONS = ("extra_headers", "extra_query", "timeout")
+_PATIENCE = 900
+"""Seconds of nothing but pings, where no `timeout` is given. A model may think unseen for many minutes."""
+
+KeyFunction = Callable[[], str | Awaitable[str]]
 
 
 class Turn(ABC):
@@ -53,6 +60,14 @@ class Turn(ABC):
     def reply(self) -> Reply:
         """Raises `ProviderError` if the reply was cut off or refused."""
 
+    def gives_way_to(self, refusal: ScaffoldError) -> bool:
+        """Whether `body` will now leave out what the host refused, so that the request is worth sending again."""
+        return False
+
+    def goes_on(self) -> bool:
+        """Called when a response has ended: whether the reply needs another request."""
+        return False
+
 
 @attrs.define
 class _Connection:
@@ -71,10 +86,13 @@ class HostedProvider(ABC):
     _needs_key: ClassVar[bool] = True
     reports_cost: ClassVar[bool] = False
 
-    def __init__(self, *, api_key: str | None = None, base_url: str | None = None, **client_options: Any) -> None:
+    def __init__(
+        self, *, api_key: str | KeyFunction | None = None, base_url: str | None = None, **client_options: Any
+    ) -> None:
+        self._key_function = api_key if callable(api_key) else None
         self._key_variable = None if api_key else next(filter(os.environ.get, self._key_variables), None)
-        self._key = (api_key or os.environ.get(self._key_variable or "", "")).strip()
-        self._key_optional = base_url is not None or not self._needs_key
+        self._key = "" if callable(api_key) else (api_key or os.environ.get(self._key_variable or "", "")).strip()
+        self._key_optional = base_url is not None or callable(api_key) or not self._needs_key
         self.base_url = (base_url or self._url_from_environment()).rstrip("/")
         self._client_options = {"max_retries": 0, "base_url": self.base_url} | client_options
         # A client's connections belong to one event loop, and a provider may outlive it.
@@ -100,12 +118,14 @@ class HostedProvider(ABC):
         except ScaffoldError as error:
             return Failure(error)
         turn = self._turn(request, stream)
+        key = self._key
         try:
-            await self._exchange(request, turn)
+            key = await self._current_key()
+            await self._converse(request, turn, key)
             reply = turn.reply()
             return Success(replace(reply, usage=await self._billed(request, turn, reply.usage)))
         except ScaffoldError as error:
-            return Failure(without_secret(with_usage(error, await self._billed(request, turn, turn.usage)), self._key))
+            return Failure(without_secret(with_usage(error, await self._billed(request, turn, turn.usage)), key))
 
     async def aclose(self) -> None:
         connection = self._connection.get(None)
@@ -134,15 +154,47 @@ class HostedProvider(ABC):
         """What requests are mended for."""
         return COMPATIBLE
 
+    def _key_headers(self, client: Any, key: str) -> dict[str, str]:
+        """How a key from a function is sent."""
+        return {"Authorization": f"Bearer {key}"}
+
     def _url_from_environment(self) -> str:
         return os.environ.get(self._url_variable) or self._default_url
 
     @property
     def _key_source(self) -> str:
-        return self._key_variable or ("api_key" if self._key else self._key_variables[0])
+        return self._key_variable or ("api_key" if self._key or self._key_function else self._key_variables[0])
 
     async def _billed(self, request: ModelRequest, turn: Turn, usage: Usage | None) -> Usage | None:
         return usage and await billed(usage, self._host_rules, request.model_name, turn.bills, turn.flavor)
+
+    async def _current_key(self) -> str:
+        """A function is asked before each request, as a token expires."""
+        if (function := self._key_function) is None:
+            return self._key
+        try:
+            # In a list, as trio refuses a coroutine from a thread.
+            (given,) = await anyio.to_thread.run_sync(lambda: [function()], abandon_on_cancel=True)
+            key = await given if inspect.isawaitable(given) else given
+        except Exception as error:
+            message = f"The api_key function of the '{self._name}:' provider failed: {describe(error)}"
+            raise ProviderError("AUTH_FAILED", message) from error
+        if not (isinstance(key, str) and (key := key.strip()) and key.isascii() and key.isprintable()):
+            raise ConfigError(f"The api_key function of the '{self._name}:' provider must return the key as text.")
+        return key
+
+    def _direct_client(self) -> Any:
+        client = self._new_client()
+        if self._meets_proxy and is_this_machine(self.base_url):
+            mounts = {f"all://{self._host}": None}
+            return client.with_options(
+                http_client=importlib.import_module(self._sdk).DefaultAsyncHttpxClient(mounts=mounts)
+            )
+        return client
+
+    @property
+    def _meets_proxy(self) -> bool:
+        return "http_client" not in self._client_options and is_proxied(self.base_url)
 
     async def _client(self) -> Any:
         if (connection := self._connection.get(None)) is None:
@@ -153,25 +205,41 @@ class HostedProvider(ABC):
                     raise problems[0]
                 try:
                     # Importing an SDK takes a second or more.
-                    connection.client = await anyio.to_thread.run_sync(self._new_client)
+                    connection.client = await anyio.to_thread.run_sync(self._direct_client)
                 except Exception as error:
                     raise ConfigError(f"The '{self._name}:' provider cannot be set up: {describe(error)}") from error
         return connection.client
 
-    async def _exchange(self, request: ModelRequest, turn: Turn) -> None:
+    async def _converse(self, request: ModelRequest, turn: Turn, key: str) -> None:
+        while True:
+            try:
+                await self._exchange(request, turn, key)
+            except ProviderError as error:
+                if turn.gives_way_to(error):
+                    continue
+                if error.code == "NETWORK" and self._meets_proxy and not is_this_machine(self.base_url):
+                    _add_advice(error, f"The request went through a proxy; NO_PROXY={self._host} avoids it.")
+                raise
+            if not turn.goes_on():
+                return
+
+    async def _exchange(self, request: ModelRequest, turn: Turn, key: str) -> None:
         client = await self._client()
         sdk = importlib.import_module(self._sdk)
         options = dict(request.options)
         sdk_options = {name: options.pop(name) for name in _SDK_OPTIONS if name in options}
         options |= options.pop("extra_body", {})
+        if self._key_function:
+            sdk_options["extra_headers"] = {**self._key_headers(client, key), **sdk_options.get("extra_headers", {})}
+        timeout = (self._client_options | sdk_options).get("timeout", _PATIENCE)
+        patience = timeout if isinstance(timeout, int | float) else getattr(timeout, "read", None)
         try:
             async with self._send(client, turn.body(options), **sdk_options) as response:
-                await self._read(request.model, response, turn)
+                await read_events(response, turn, model=request.model, address=self._host, patience=patience)
         except sdk.APIStatusError as error:
             failure = host_error(request.model, error.status_code, error.body, error.response.headers)
             if error.status_code in (401, 403):
-                failure.args = (f"{failure.message} Check {self._key_source}.",)
-                failure.message = failure.args[0]
+                _add_advice(failure, f"Check {self._key_source}.")
             raise failure from error
         except sdk.APIConnectionError as error:
             raise ProviderError(
@@ -182,49 +250,14 @@ class HostedProvider(ABC):
                 "INVALID_REQUEST", f"The request to {request.model!r} cannot be sent: {describe(error)}"
             ) from error
 
-    async def _read(self, model: str, response: Any, turn: Turn) -> None:
-        """Read the events as lines: the SDKs' own iterators cannot tell a whole reply from a broken-off one.
-
-        After an error it reads on to the end, which leaves no generator half run and the connection reusable.
-        """
-        failure: ScaffoldError | None = None
-        data: list[str] = []
-        rest = b""
-        try:
-            async for chunk in response.iter_bytes():
-                # Bytes, because text would also be split at U+2028, which JSON may hold.
-                *lines, rest = (rest + chunk).split(b"\n")
-                for line in lines:
-                    if line.startswith(b"data:"):
-                        data.append(line[5:].strip().decode(errors="replace"))
-                    elif data and not line.strip():
-                        failure = failure or _offer(model, turn, "\n".join(data))
-                        data.clear()
-        except Exception as error:
-            if not (failure or turn.ended):
-                message = f"The connection to {self._host} broke during the reply of {model!r}: {describe(error)}"
-                raise ProviderError("NETWORK", message) from error
-        if data:
-            failure = failure or _offer(model, turn, "\n".join(data))
-        if failure:
-            raise failure
-        if not turn.ended:
-            raise ProviderError("NETWORK", f"The stream from {self._host} ended before the reply of {model!r} did.")
-
     @property
     def _host(self) -> str:
         return urlsplit(self.base_url).netloc.rpartition("@")[2]
 
 
-def _offer(model: str, turn: Turn, data: str) -> ScaffoldError | None:
-    try:
-        if data:
-            turn.take(data)
-    except ScaffoldError as error:
-        return error
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        return caused(ProviderError("NETWORK", f"{model!r} sent an event that cannot be read: {data[:200]}"), error)
-    return None
+def _add_advice(error: ScaffoldError, advice: str) -> None:
+    error.message = f"{error.message.rstrip('.')}. {advice}"
+    error.args = (error.message,)
 
 
 def tool_arguments(text: str) -> dict[str, Any] | str:

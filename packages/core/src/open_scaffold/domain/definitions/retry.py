@@ -34,3 +34,6 @@ class Retry:
 
 PROVIDER_RETRY = Retry(attempts=4, backoff=0.5)
 """For rate limits and network faults of work that sets no `retry`."""
+
+BUSY_RETRY = Retry(attempts=9, backoff=0.5, max_backoff=30)
+"""In its place for a host that is overloaded, which takes longer to pass. The waits add up to 90 seconds or more."""
