@@ -35,6 +35,8 @@ class Host:
     """False where a response format leaves the model no way to call a tool."""
     enforces_schemas: bool = True
     """False where a response format may go unheeded, so that the prompt must give the schema too."""
+    says_when_cut_off: bool = True
+    """False where a reply that reached its token limit may be called complete, as by llama.cpp's Responses API."""
     token_limit: str = "max_tokens"
     """Its name for that option on Chat Completions."""
     lacks_models: tuple[str, ...] = ()
@@ -121,5 +123,6 @@ COMPATIBLE_RESPONSES = attrs.evolve(
     media={"image/*": None, _PDF: None},
     links=("image/*", _PDF),
     enforces_schemas=False,
+    says_when_cut_off=False,
     plain_models=OPENAI_RESPONSES.plain_models,
 )

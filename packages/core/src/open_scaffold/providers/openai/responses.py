@@ -35,11 +35,13 @@ class ResponsesTurn(Turn):
         self._format = None if request.output_schema is None else OutputFormat.of(request.output_schema)
         self._items: list[Item] = []
         self._response: dict[str, Any] = {}
+        self._limit: int | None = None
         self._last_place: dict[str, object] = {}
 
     def body(self, options: dict[str, Any]) -> dict[str, Any]:
         request, host, options = self._request, self._host, for_responses(options)
         body = {"model": request.model_name, "store": False, **options}
+        self._limit = options.get("max_output_tokens")
         system = "\n\n".join(filter(None, [request.system, options.get("instructions")]))
         if host.encrypts_reasoning_of(request.model_name):
             body["include"] = list(dict.fromkeys([*options.get("include", ()), "reasoning.encrypted_content"]))
@@ -89,6 +91,8 @@ class ResponsesTurn(Turn):
             raise refused(model, refusal)
         if response.get("status") == "incomplete":
             raise _stopped(model, (response.get("incomplete_details") or {}).get("reason"))
+        if not self._host.says_when_cut_off and self._limit and self.usage and self.usage.output_tokens >= self._limit:
+            raise truncated(model)
         asked = [item for item in items if item["type"] == "function_call"]
         calls = [read_call(item["name"], item.get("arguments") or "", item.get("call_id") or "") for item in asked]
         # What a model says on the way is streamed, but is no part of its answer.
