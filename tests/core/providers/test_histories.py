@@ -108,6 +108,18 @@ def test_an_unfit_part_is_a_note_in_a_result_and_a_refusal_in_a_prompt(part, hos
 
 
 @pytest.mark.parametrize(
+    ("image", "count", "kept"),
+    [(png(100, 100), 105, 99), (png(2001, 100), 25, 19), (png(100, 100) + bytes(6_000_000), 5, 3)],
+    ids=["many", "many_and_wide", "heavy"],
+)
+def test_the_oldest_of_the_tools_images_give_way_in_a_full_request(image, count, kept):
+    prompt, shot = Message("user", [Image.from_bytes(png(1, 1))]), Image.from_bytes(image)
+    messages = sent(prompt, *(each for n in range(count) for each in (calling(f"c{n}"), result(f"c{n}", [shot]))))
+    assert messages[0] == prompt
+    assert [type(message.content[0]) for message in messages[2::2]] == [Text] * (count - kept) + [Image] * kept
+
+
+@pytest.mark.parametrize(
     ("given", "fitted"),
     [
         (Image.from_bytes(b"%PDF-1.7", "application/pdf"), File.from_bytes(b"%PDF-1.7", "application/pdf")),

@@ -8,7 +8,7 @@ import anyio
 import httpx2
 import pytest
 
-from open_scaffold.providers import AnthropicProvider, OpenAIProvider
+from open_scaffold.providers import AnthropicProvider, GLMProvider, OpenAIProvider
 from open_scaffold.services.results import unwrap
 from tests.support.model_calls import Heard, request
 from tests.support.model_host import model_host, recorded
@@ -162,6 +162,7 @@ async def test_a_stream_of_only_pings_times_out(provider, host, ping):
     assert (error.code, "timed out" in error.message) == ("NETWORK", True)
 
 
+@pytest.mark.parametrize("kind", [AnthropicProvider, OpenAIProvider, GLMProvider])
 @pytest.mark.parametrize("is_async", [False, True])
 async def test_a_key_function_is_asked_for_each_request(kind, host, is_async):
     tokens = iter(["token-number-1", "token-number-2"])

@@ -16,10 +16,11 @@ from msgspec.structs import replace
 from open_scaffold.domain.errors import ProviderError
 from open_scaffold.domain.messages import Message, ModelRequest, Part, Text
 from open_scaffold.providers.hosts import Host
-from open_scaffold.providers.media import Unfit, fitted
+from open_scaffold.providers.media import Load, Unfit, fitted
 from open_scaffold.providers.schemas import tool_schema
 
 _NO_RESULT = "This call has no result. It may or may not have taken effect."
+_NO_ROOM = Text("[Left out: an image or file that this request has no room for.]")
 _NO_TEXT = Message("user", "(no text)")
 
 
@@ -29,7 +30,7 @@ def mended(request: ModelRequest, host: Host) -> ModelRequest:
     `provider_data` is left as it is: a provider reads only what is under its own name, so no other host sees it.
     """
     messages = [_with_fitting_parts(message, request.model, host) for message in request.messages]
-    messages = _without_empty_turns(list(_paired(messages, host)), host)
+    messages = _without_empty_turns(list(_paired(_within_totals(messages, host), host)), host)
     return replace(
         request,
         messages=messages,
@@ -52,6 +53,24 @@ def _with_fitting_parts(message: Message, model: str, host: Host) -> Message:
             # A tool's result is in the log for good, so a refusal would stop the session on every resume.
             parts.append(Text(f"[Left out: {unfit}.]"))
     return replace(message, content=parts)
+
+
+def _within_totals(messages: list[Message], host: Host) -> list[Message]:
+    """A long run of screenshots outgrows any request, so the oldest of the tools' images and files give way."""
+    load = Load(host)
+    for message in messages:
+        if message.role == "user" and not isinstance(message.content, str):
+            for part in message.content:
+                if not isinstance(part, Text):
+                    load.add(part, always=True)
+    kept = []
+    for message in reversed(messages):
+        if message.role == "tool" and not isinstance(message.content, str):
+            parts = [part if isinstance(part, Text) or load.add(part) else _NO_ROOM for part in message.content]
+            kept.append(replace(message, content=parts))
+        else:
+            kept.append(message)
+    return kept[::-1]
 
 
 def _paired(messages: list[Message], host: Host) -> Iterator[Message]:

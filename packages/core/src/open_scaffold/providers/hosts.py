@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
@@ -23,6 +24,12 @@ class Host:
     """The media types that it also takes by address."""
     longest_side: int | None = None
     """Of an image, in pixels."""
+    most_media_bytes: float = math.inf
+    most_images: float = math.inf
+    """In one request, as `most_media_bytes` is."""
+    crowded_above: float = math.inf
+    crowded_side: int | None = None
+    """What `longest_side` falls to in a request with more images than `crowded_above`."""
     call_id: str | None = None
     """A pattern that each tool call's id must fit. Such a host also wants no id twice in a request."""
     takes_empty_turns: bool = True
@@ -62,9 +69,13 @@ class Host:
 
 ANTHROPIC = Host(
     name="anthropic",
-    media=dict.fromkeys(_IMAGES, 10 * _MB) | {_PDF: 32 * _MB},
+    media=dict.fromkeys(_IMAGES, 10 * _MB) | {_PDF: 28 * _MB},
     links=("image/*", _PDF),
     longest_side=8000,
+    most_media_bytes=28 * _MB,  # A request may have 32 MB, text included.
+    most_images=100,
+    crowded_above=20,
+    crowded_side=2000,
     call_id=r"[a-zA-Z0-9_-]+",
     takes_empty_turns=False,
     user_speaks_first=True,
@@ -75,6 +86,7 @@ CLAUDE_CODE = attrs.evolve(ANTHROPIC, name="claude-code", user_speaks_first=Fals
 OPENAI = Host(
     name="openai",
     media=dict.fromkeys((*_IMAGES, _PDF, "audio/wav", "audio/mpeg"), 50 * _MB),
+    most_media_bytes=50 * _MB,
     links=("image/*", _PDF),
     call_id=r".{1,40}",
     listed_as="openai",

@@ -56,8 +56,32 @@ def fitted(part: Part, host: Host) -> Part:
     url = f"data:{kind};base64,{data}"
     if not kind.startswith("image/"):
         return File(url, kind, name)
-    _check_sides(head, what, host)
-    return Image(url)
+    image = Image(url)
+    if host.longest_side and max(sides := _sides(image)) > host.longest_side:
+        cause = f"{what} is {sides[0]} by {sides[1]} pixels, and the host takes {host.longest_side} a side"
+        raise Unfit(cause, "Scale it down.")
+    return image
+
+
+class Load:
+    """The images and files of one request, against the host's limits on all of them together."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._bytes = 0
+        self._images = 0
+        self._most_images = host.most_images
+
+    def add(self, part: Image | File, *, always: bool = False) -> bool:
+        """Whether there is room for a fitted part. It is counted if so, or if it is `always` sent."""
+        host, most_images = self._host, self._most_images
+        if isinstance(part, Image) and host.crowded_side and max(_sides(part)) > host.crowded_side:
+            most_images = min(most_images, host.crowded_above)
+        size, images = self._bytes + len(part.url.partition(",")[2]), self._images + isinstance(part, Image)
+        has_room = size <= host.most_media_bytes and (images <= most_images or isinstance(part, File))
+        if has_room or always:
+            self._bytes, self._images, self._most_images = size, images, most_images
+        return has_room
 
 
 def _linked(part: Image | File, what: str, host: Host) -> Part:
@@ -84,16 +108,16 @@ def _check(kind: str, size: int, what: str, host: Host) -> None:
         raise Unfit(f"{what} is {size:,} bytes in base64, and the host takes {most:,}", "Make it smaller.")
 
 
-def _check_sides(head: bytes, what: str, host: Host) -> None:
-    if host.longest_side is None:
-        return
+def _sides(image: Image) -> tuple[int, int]:
+    """Zeros for what cannot be measured here, which the host then judges."""
+    if not image.url.startswith("data:"):
+        return 0, 0
+    start = image.url.index(",") + 1
     try:
-        width, height = imagesize.get(io.BytesIO(head))
+        width, height = imagesize.get(io.BytesIO(base64.b64decode(image.url[start : start + _HEAD])))
     except ValueError:
-        return  # The host judges what cannot be measured here.
-    if max(width, height) > host.longest_side:
-        cause = f"{what} is {width} by {height} pixels, and the host takes {host.longest_side} a side"
-        raise Unfit(cause, "Scale it down.")
+        return 0, 0
+    return width, height
 
 
 def _plain(media_type: str) -> str:
