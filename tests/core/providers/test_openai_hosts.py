@@ -177,6 +177,14 @@ async def test_reasoning_goes_back_on_every_turn_of_a_chat_with_tools(ask, host)
     assert host.sent["messages"][1] == {"role": "assistant", "content": "Yes."}
 
 
+@pytest.mark.parametrize(("origin", "sent"), [({"host": "other.example"}, None), ({}, "Hm.")], ids=["other", "unnamed"])
+async def test_reasoning_from_another_host_stays_behind(ask, host, origin, sent):
+    """Logs of format 1 name no host."""
+    turn = Message("assistant", "Yes.", provider_data={"openai": {"reasoning_content": "Hm.", **origin}})
+    await ask(deltas(), [turn], tools=[WEATHER])
+    assert host.sent["messages"][0].get("reasoning_content") == sent
+
+
 async def test_reasoning_details_go_back_whole_with_their_signature(ask, host):
     reply = unwrap(await ask(stream := real("openrouter_streaming_reasoning__0")))
     thought = ask.heard.joined("thinking")

@@ -152,6 +152,16 @@ async def test_reasoning_that_the_host_would_refuse_stays_behind(ask, host, item
     assert [item for item in host.sent["input"] if "id" in item] == []
 
 
+async def test_reasoning_that_the_host_cannot_decrypt_is_left_out(ask, host):
+    turn = turn_of(unwrap(await ask(response(THOUGHT, said("Hi", phase="final_answer")))))
+    refusal = events({"type": "error", "code": "invalid_encrypted_content", "message": "The encrypted content is bad"})
+    host.script = lambda body: refusal if "sealed" in str(body) else response(said("Still here"))
+    assert unwrap(await ask(None, [turn, Message("user", "Go on.")])).output == "Still here"
+    assert host.sent["input"][0] == {"type": "message", "role": "assistant", "content": "Hi", "phase": "final_answer"}
+    host.script = lambda _: refusal
+    assert (await ask(None, [turn])).failure().code == "INVALID_REQUEST"
+
+
 async def test_files_and_images_in_prompts_and_tool_results(ask, host):
     image, linked = Image.from_bytes(b"png"), File("https://files.example/a.pdf", "application/pdf")
     history = [

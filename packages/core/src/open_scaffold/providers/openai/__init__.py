@@ -15,6 +15,7 @@ from open_scaffold.domain.messages import ModelRequest, Reply
 from open_scaffold.providers import hosts
 from open_scaffold.providers.hosted import NO_KEY, HostedProvider, Turn
 from open_scaffold.providers.openai.chat import ChatTurn
+from open_scaffold.providers.openai.chat_messages import Keeper
 from open_scaffold.providers.openai.options import need_chat
 from open_scaffold.providers.openai.responses import ResponsesTurn
 from open_scaffold.services.provider import Stream
@@ -75,7 +76,8 @@ class OpenAIProvider(HostedProvider):
     def _turn(self, request: ModelRequest, stream: Stream) -> Turn:
         if self._speaks_responses:
             return ResponsesTurn(request, stream, self._host_rules)
-        return ChatTurn(request, stream, self._host_rules, kept_under=self._preset.name if self._preset else "openai")
+        keeper = Keeper(self._preset.name) if self._preset else Keeper("openai", urlsplit(self.base_url).hostname)
+        return ChatTurn(request, stream, self._host_rules, keeper)
 
     def _send(self, client: Any, body: dict[str, Any], **sdk_options: Any) -> AbstractAsyncContextManager[Any]:
         api, history = (client.responses, "input") if self._speaks_responses else (client.chat.completions, "messages")

@@ -13,7 +13,7 @@ from open_scaffold.domain.usage import Usage
 from open_scaffold.providers.faults import context_filled, host_error, refused, truncated
 from open_scaffold.providers.hosted import Turn, tool_arguments
 from open_scaffold.providers.hosts import Host
-from open_scaffold.providers.openai.chat_messages import chat_messages
+from open_scaffold.providers.openai.chat_messages import Keeper, chat_messages
 from open_scaffold.providers.openai.common import TOOL_OPTIONS, Asking, json_text, read_call
 from open_scaffold.providers.openai.think_tags import ThinkTags
 from open_scaffold.providers.schemas import OutputFormat
@@ -42,15 +42,13 @@ class _PartialCall:
 
 
 class ChatTurn(Turn):
-    """`kept_under` is its name in `provider_data`."""
-
     flavor = "chat"
 
-    def __init__(self, request: ModelRequest, stream: Stream, host: Host, kept_under: str) -> None:
+    def __init__(self, request: ModelRequest, stream: Stream, host: Host, keeper: Keeper) -> None:
         self._request = request
         self._stream = stream
         self._host = host
-        self._kept_under = kept_under
+        self._keeper = keeper
         schema = request.output_schema
         self._format = None if schema is None else OutputFormat.of(schema, strict=host.takes_schemas)
         self._tags = ThinkTags(self._think, self._say)
@@ -82,7 +80,7 @@ class ChatTurn(Turn):
         elif request.tools:
             body["tools"] = [*map(_tool, request.tools), *options.get("tools", ())]
         messages = [{"role": "system", "content": system}] if system else []
-        body |= {"messages": messages + chat_messages(request, self._kept_under), "stream": True}
+        body |= {"messages": messages + chat_messages(request, self._keeper), "stream": True}
         return {name: value for name, value in body.items() if value is not None}
 
     def take(self, data: str) -> None:
@@ -124,12 +122,11 @@ class ChatTurn(Turn):
             "reasoning_details": self._details,
             "extra_content": any(signatures) and signatures,
         }
-        kept = {name: value for name, value in kept.items() if value}
         return Reply(
             self._format.restore(text) if self._format and not calls else text,
             calls,
             self.usage,
-            {self._kept_under: kept} if kept else None,
+            self._keeper.provider_data(kept),
         )
 
     def _take_error(self, chunk: dict[str, Any]) -> None:

@@ -4,18 +4,37 @@ from __future__ import annotations
 
 from typing import Any
 
+import attrs
+
 from open_scaffold.domain.messages import Image, Message, ModelRequest, Part, Text
 from open_scaffold.providers.openai.common import file_name, sent_arguments
 
 _AUDIO_FORMATS = {"mpeg": "mp3"}
 
 
-def chat_messages(request: ModelRequest, kept_under: str) -> list[dict[str, Any]]:
+@attrs.frozen
+class Keeper:
+    """Keeps what a host wants back in `provider_data`. One `name` may stand for many hosts, which `hostname` parts."""
+
+    name: str
+    hostname: str | None = None
+
+    def provider_data(self, fields: dict[str, Any]) -> dict[str, Any] | None:
+        kept = {name: value for name, value in fields.items() if value}
+        return {self.name: kept | ({"host": self.hostname} if self.hostname else {})} if kept else None
+
+    def fields(self, message: Message) -> dict[str, Any]:
+        """Nothing of another host's, as some refuse a field that they do not know."""
+        kept = dict((message.provider_data or {}).get(self.name, {}))
+        return kept if kept.pop("host", self.hostname) == self.hostname else {}
+
+
+def chat_messages(request: ModelRequest, keeper: Keeper) -> list[dict[str, Any]]:
     sent: list[dict[str, Any]] = []
     media: list[Part] = []
     for message, following in zip(request.messages, [*request.messages[1:], None], strict=False):
         if message.role == "assistant":
-            kept = dict((message.provider_data or {}).get(kept_under, {}))
+            kept = keeper.fields(message)
             if not (request.tools or message.tool_calls):
                 # DeepSeek wants every turn's reasoning where there are tools. Elsewhere it is unread or refused.
                 kept.pop("reasoning_content", None)

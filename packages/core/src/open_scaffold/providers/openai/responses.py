@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, Literal
 
-from open_scaffold.domain.errors import ProviderError
+from open_scaffold.domain.errors import ProviderError, ScaffoldError
 from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, ToolSpec
 from open_scaffold.domain.usage import Usage
 from open_scaffold.providers.faults import host_error, refused, truncated
@@ -35,6 +35,7 @@ class ResponsesTurn(Turn):
         self._format = None if request.output_schema is None else OutputFormat.of(request.output_schema)
         self._items: list[Item] = []
         self._response: dict[str, Any] = {}
+        self._with_reasoning = True
         self._limit: int | None = None
         self._last_place: dict[str, object] = {}
 
@@ -57,12 +58,19 @@ class ResponsesTurn(Turn):
             body |= dict.fromkeys(TOOL_OPTIONS)
         elif request.tools:
             body["tools"] = [*map(_tool, request.tools), *options.get("tools", ())]
-        items = input_items(request.messages)
+        items = input_items(request.messages, with_reasoning=self._with_reasoning)
         if system and body.get("text", {}).get("format", {}).get("type") == "json_object":
             # JSON mode is refused unless the input says "JSON", and the instructions do not count.
             items, system = [{"role": "system", "content": system}, *items], ""
         body |= {"instructions": system or None, "input": items, "stream": True}
         return {name: value for name, value in body.items() if value is not None}
+
+    def gives_way_to(self, refusal: ScaffoldError) -> bool:
+        """Only the organisation that encrypted reasoning can read it, and the key may change while a session waits."""
+        if not (self._with_reasoning and "encrypted content" in refusal.message.lower()):
+            return False
+        self._with_reasoning = False
+        return True
 
     def take(self, data: str) -> None:
         if data == "[DONE]":

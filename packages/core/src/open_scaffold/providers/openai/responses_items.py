@@ -14,11 +14,11 @@ Item = dict[str, Any]
 _KEPT_UNDER = "openai-responses"
 
 
-def input_items(messages: list[Message]) -> list[Item]:
+def input_items(messages: list[Message], *, with_reasoning: bool) -> list[Item]:
     items: list[Item] = []
     for message in messages:
         if message.role == "assistant":
-            items += _assistant(message)
+            items += _assistant(message, with_reasoning)
         elif message.role == "tool":
             output = _content(message.content)
             items.append({"type": "function_call_output", "call_id": message.tool_call_id, "output": output})
@@ -44,11 +44,11 @@ def _kept(item: Item) -> Item:
     return {name: value for name, value in item.items() if value is not None and (value or name != "content")}
 
 
-def _assistant(message: Message) -> list[Item]:
+def _assistant(message: Message, with_reasoning: bool) -> list[Item]:
     kept = (message.provider_data or {}).get(_KEPT_UNDER, {})
     items: list[Item] = list(kept.get("items", ()))
     calls = [_call(call) for call in message.tool_calls]
-    if items and _can_go_back(items, len(calls)) and kept.get("text_crc") == _checksum(message.text):
+    if with_reasoning and _can_go_back(items, len(calls)) and kept.get("text_crc") == _checksum(message.text):
         # The host refuses reasoning that nothing follows.
         while items and items[-1]["type"] == "reasoning":
             items.pop()
