@@ -1,5 +1,6 @@
 """Use an installed copy of the project, from an empty folder. The argument is "[all]" if it has every extra."""
 
+import os
 import re
 import subprocess
 import sys
@@ -40,6 +41,18 @@ def serves_the_inspector():
             server.terminate()
 
 
+def bridges_to_pydantic_ai():
+    script = """
+import anyio, pydantic_ai.models.bedrock, pydantic_ai.models.google, pydantic_ai.models.openai
+from open_scaffold.providers import ModelRequest, PydanticAIProvider
+from open_scaffold import Message
+request = ModelRequest(agent="a", model="any:model", messages=[Message("user", "Hello")])
+assert anyio.run(PydanticAIProvider("test").complete, request, lambda piece: None).unwrap().output
+"""
+    quiet = {"DO_NOT_TRACK": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+    subprocess.run([sys.executable, "-I", "-c", script], check=True, env=os.environ | quiet)
+
+
 if __name__ == "__main__":
     succeeds("demo")
     assert "completed" in succeeds("list", "--json")
@@ -48,6 +61,7 @@ if __name__ == "__main__":
         succeeds("pilot", "--help")
         packages = "open_scaffold_client, open_scaffold_temporal, open_scaffold_testing.plugin"
         subprocess.run([sys.executable, "-I", "-c", f"import {packages}"], check=True)
+        bridges_to_pydantic_ai()
         succeeds("demo", "--database", "libsql+file:other.db")
     else:
         succeeds("board", "--help")

@@ -50,7 +50,8 @@ def test_status_names_what_is_missing_and_no_key(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-private")
     monkeypatch.setenv("ZAI_API_KEY", "sk-private\nsecond line")
     status = {each.name: each for each in ProviderRegistryLive({"mine": FunctionProvider(str)}).status()}
-    assert {name for name, each in status.items() if not each.ready} == {"anthropic", "openrouter", "glm"}
+    unready = {name for name, each in status.items() if not each.ready}
+    assert unready == {"anthropic", "openrouter", "glm", "google", "vertex", "bedrock", "azure"}
     assert "ANTHROPIC_API_KEY" in status["anthropic"].missing[0]
     assert "sk-private" not in str(status)
 

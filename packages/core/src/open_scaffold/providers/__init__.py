@@ -15,6 +15,7 @@ __all__ = [
     "OpenAIProvider",
     "OpenAIResponsesProvider",
     "OpenRouterProvider",
+    "PydanticAIProvider",
     "Reply",
     "ToolActivity",
     "ToolCall",
@@ -22,6 +23,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from open_scaffold.providers.anthropic import AnthropicProvider
+    from open_scaffold.providers.bridge.provider import PydanticAIProvider
     from open_scaffold.providers.claude_code import ClaudeCodeProvider
     from open_scaffold.providers.function import FunctionProvider
     from open_scaffold.providers.openai import (
@@ -40,6 +42,7 @@ else:
         __name__,
         submod_attrs={
             "anthropic": ["AnthropicProvider"],
+            "bridge.provider": ["PydanticAIProvider"],
             "claude_code": ["ClaudeCodeProvider"],
             "function": ["FunctionProvider"],
             "openai": [

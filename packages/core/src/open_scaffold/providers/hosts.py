@@ -50,6 +50,8 @@ class Host:
     """Patterns for the models that only the host's other protocol has."""
     plain_models: tuple[str, ...] = ()
     """Patterns for the models that do not reason, and may refuse to be asked for encrypted reasoning."""
+    says_why_it_stops: bool = False
+    """Whether a stream with no finish reason is known to have been cut off."""
     listed_as: str | None = None
     """Its id in genai-prices."""
 
@@ -98,7 +100,7 @@ OPENAI_RESPONSES = attrs.evolve(
     lacks_models=("*-audio*", "*-search-preview*", "*-search-api*"),
     plain_models=("*gpt-3*", "*gpt-4*", "*chat-latest"),
 )
-AZURE = attrs.evolve(OPENAI, name="azure", listed_as="azure")
+AZURE = attrs.evolve(OPENAI, name="azure", says_why_it_stops=True, listed_as="azure")
 GLM = Host(name="glm", media={"image/*": None}, takes_schemas=False, format_beside_tools=False, listed_as="zai")
 OLLAMA = Host(name="ollama", media={"image/*": None}, format_beside_tools=False)
 OPENROUTER = Host(
@@ -126,6 +128,7 @@ BEDROCK = Host(
     call_id=r"[a-zA-Z0-9_-]{1,64}",
     takes_empty_turns=False,
     user_speaks_first=True,
+    says_why_it_stops=True,
     listed_as="aws",
 )
 COMPATIBLE = Host(name="compatible", format_beside_tools=False)

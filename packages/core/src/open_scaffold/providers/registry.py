@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
+from types import ModuleType
 
 from returns.result import Failure, Result, Success
 
@@ -21,6 +23,10 @@ BUILT_IN: Mapping[str, Callable[[], Provider]] = {
     "glm": lambda: adapters.GLMProvider(),
     "ollama": lambda: adapters.OllamaProvider(),
     "claude-code": lambda: adapters.ClaudeCodeProvider(),
+    "google": lambda: _clouds().Gemini(),
+    "vertex": lambda: _clouds().Vertex(),
+    "bedrock": lambda: _clouds().Bedrock(),
+    "azure": lambda: _clouds().Azure(),
 }
 """Functions, as naming an adapter imports it."""
 
@@ -69,9 +75,14 @@ class ProviderRegistryLive:
         names = list(dict.fromkeys([*self._given, *BUILT_IN]))
         hint = suggest(prefix, names) if colon else f"Write it as 'PREFIX:NAME'. The prefixes are: {', '.join(names)}."
         return ConfigError(
-            f"No provider for model {model!r}. {hint} Add your own with open_runtime(providers={{{prefix!r}: ...}}).",
+            f"No provider for model {model!r}. {hint} Add your own with open_runtime(providers={{{prefix!r}: ...}}); "
+            "PydanticAIProvider(model) makes one of any pydantic-ai model.",
             code="UNKNOWN_PROVIDER",
         )
+
+
+def _clouds() -> ModuleType:
+    return importlib.import_module("open_scaffold.providers.bridge.clouds")
 
 
 def _problems(provider: Provider) -> list[ScaffoldError]:
