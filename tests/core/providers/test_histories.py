@@ -119,6 +119,15 @@ def test_the_oldest_of_the_tools_images_give_way_in_a_full_request(image, count,
     assert [type(message.content[0]) for message in messages[2::2]] == [Text] * (count - kept) + [Image] * kept
 
 
+def test_a_damaged_image_is_sent_or_noted_and_never_stops_the_request():
+    chance = random.Random(3)
+    starts = [png(9, 9)[:12], b"\xff\xd8\xff", b"GIF89a", b"RIFF\0\0\0\0WEBPVP8", b"II*\0", b"<?xml", b"P1", b""]
+    for _ in range(1000):
+        data = chance.choice(starts) + bytes(chance.choices(b"\0\1\xff\xc0XL ", k=chance.randint(0, 40)))
+        (part,) = sent(GO, calling("a"), result("a", [Image.from_bytes(data)]))[-1].content
+        assert isinstance(part, Image) or part.text.startswith("[Left out")
+
+
 @pytest.mark.parametrize(
     ("given", "fitted"),
     [
@@ -168,12 +177,12 @@ def test_tuples_and_bare_lists_get_items():
     jsonschema.validate({"at": [1, 2.5], "items": [None], "pairs": [["a", 1]]}, schema)
 
 
-@pytest.mark.parametrize("choice", ["anyOf", "oneOf"])
-def test_a_choice_at_the_root_becomes_one_object(choice):
+@pytest.mark.parametrize(("choice", "defs"), [("anyOf", "$defs"), ("oneOf", "definitions")])
+def test_a_choice_at_the_root_becomes_one_object(choice, defs):
     def variant(kind, field):
         return {"properties": {"kind": {"const": kind}, field: {"type": "string"}}, "required": ["kind", field]}
 
-    original = {choice: [{"$ref": "#/$defs/Note"}, variant("link", "url")], "$defs": {"Note": variant("note", "text")}}
+    original = {choice: [{"$ref": f"#/{defs}/Note"}, variant("link", "url")], defs: {"Note": variant("note", "text")}}
     schema = parameters(original, ANTHROPIC)
     assert (choice in schema, schema["type"], schema["required"]) == (False, "object", ["kind"])
     assert schema["description"] == 'Give ["kind", "text"] or ["kind", "url"].'

@@ -109,14 +109,11 @@ def _check(kind: str, size: int, what: str, host: Host) -> None:
 
 
 def _sides(image: Image) -> tuple[int, int]:
-    """Zeros for what cannot be measured here, which the host then judges."""
+    """-1 by -1 for what cannot be measured here, which the host then judges."""
     if not image.url.startswith("data:"):
-        return 0, 0
+        return -1, -1
     start = image.url.index(",") + 1
-    try:
-        width, height = imagesize.get(io.BytesIO(base64.b64decode(image.url[start : start + _HEAD])))
-    except ValueError:
-        return 0, 0
+    width, height = imagesize.get(io.BytesIO(base64.b64decode(image.url[start : start + _HEAD])))
     return width, height
 
 

@@ -80,7 +80,10 @@ class OutputFormat:
 
 def tool_schema(original: Schema, host: Host) -> Schema:
     """A schema that the host takes. It may allow more than the original, which is what arguments are checked by."""
-    schema: Schema = _with_typed_arrays(_as_one_object(with_root_inlined(original), original.get("$defs", {})), host)
+    defs = {
+        f"#/{key}/{name}": inner for key in ("$defs", "definitions") for name, inner in original.get(key, {}).items()
+    }
+    schema: Schema = _with_typed_arrays(_as_one_object(with_root_inlined(original), defs), host)
     return schema
 
 
@@ -92,7 +95,7 @@ def _as_one_object(schema: Schema, defs: Schema, within: tuple[str, ...] = ()) -
         variants = []
         for variant in schema.get(combiner) or ():
             if isinstance(variant, dict) and (name := str(variant.get("$ref", ""))) not in within:
-                whole = defs.get(name.removeprefix(_DEFS), {}) | variant
+                whole = defs.get(name, {}) | variant
                 variants.append(_as_one_object(whole, defs, (*within, name) if name else within))
         offered: dict[str, list[Any]] = {}
         for variant in variants:
