@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler
 
 import anyio
 import pytest
@@ -401,17 +402,30 @@ async def test_a_stream_that_ends_early_is_a_network_error(ask, host, model, bro
     assert (error.code, error.retryable) == ("NETWORK", True)
 
 
-@pytest.mark.parametrize("model", [GEMINI, AZURE])
+class Stalls(BaseHTTPRequestHandler):
+    """Sends the reply's body as one chunk and no more. Without chunks, boto3 would read nothing until the end."""
+
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+        self.wfile.write(b"%s%x\r\n%s\r\n" % (head, len(self.server.reply.body), self.server.reply.body))
+        self.server.outwaited = not self.server.may_go_on.wait(20)
+        self.close_connection = True
+
+
+@pytest.mark.parametrize("model", [GEMINI, NOVA, AZURE])
 # The SDKs leave their generators to the collector when they are cancelled, which trio warns of.
 @pytest.mark.filterwarnings("ignore:Async generator .* was garbage collected:ResourceWarning")
 async def test_a_call_streams_as_it_goes_and_can_be_cancelled(configured, host, model):
-    host.answer(first_half(model), withheld=b" ")
+    host.answer(first_half(model))
+    host.RequestHandlerClass, host.outwaited = Stalls, False
     async with ProviderRegistryLive({}).resolve(model).unwrap() as provider:
         with anyio.CancelScope() as scope:
             await provider.complete(request(model=model), lambda piece: scope.cancel())
-        host.may_go_on.set()
     gc.collect()
-    assert scope.cancelled_caught
+    assert (scope.cancelled_caught, host.outwaited) == (True, False)
 
 
 @on_asyncio
