@@ -219,6 +219,24 @@ async def test_claudes_signed_thinking_goes_back_to_bedrock(ask, host, heard):
 
 
 @on_asyncio
+async def test_thinking_that_the_host_refuses_is_left_out(ask, host):
+    thinking = recorded("exchanges/bedrock_thinking.0.bin")
+    host.answer(thinking)
+    reply = (await ask(CLAUDE)).unwrap()
+
+    class RefusesThinking(host.RequestHandlerClass):
+        def send_response(self, status):
+            super().send_response(400 if "reasoningContent" in json.dumps(host.sent) else status)
+
+    refusal = json.dumps({"message": "messages.1.content.0: Invalid `signature` in `thinking` block"}).encode()
+    host.RequestHandlerClass = RefusesThinking
+    host.script = lambda body: refusal if "reasoningContent" in json.dumps(body) else thinking
+    said = Message("assistant", reply.output, provider_data=reply.provider_data)
+    (await ask(CLAUDE, [Message("user", "Hello"), said, Message("user", "Go on")], system="Changed.")).unwrap()
+    assert ["reasoningContent" in json.dumps(each.json) for each in host.requests] == [False, True, False]
+
+
+@on_asyncio
 async def test_claude_on_bedrock_is_asked_to_cache(ask, host):
     host.answer(recorded("exchanges/bedrock_thinking.0.bin"))
     (await ask(CLAUDE, system="Be brief.")).unwrap()

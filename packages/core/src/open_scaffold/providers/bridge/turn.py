@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 
 import anyio
+from msgspec.structs import replace
 from pydantic_ai import direct
 from pydantic_ai import messages as ai
 from pydantic_ai.models import Model, StreamedResponse
@@ -35,12 +37,25 @@ _HOSTS = {
 """By pydantic-ai's name for each."""
 _OTHER_HOST = hosts.Host(name="pydantic-ai", media={"*": None}, links=("*",), takes_tuples=True)
 """pydantic-ai knows what its other models take."""
-_LONGEST_SILENCE = 600
+_REFUSES_THINKING = re.compile(r"thinking`? block|\.thinking\.|signature|encrypted.content", re.I)
+_LONGEST_SILENCE = 900
 _MADE_UP_ID = "pyd_ai_"
 
 
 async def run_turn(model: Model, request: ModelRequest, stream: Stream, *, credentials: str) -> Reply:
     """Raises `ScaffoldError`."""
+    try:
+        return await _attempt(model, request, stream, credentials)
+    except ProviderError as error:
+        has_thinking = any(message.provider_data for message in request.messages)
+        if not (has_thinking and error.code == "INVALID_REQUEST" and _REFUSES_THINKING.search(error.message)):
+            raise
+    # Hosts bind signed thinking to its prompt or account. After a change to those, every resume would be refused.
+    plain = [replace(message, provider_data=None) for message in request.messages]
+    return await _attempt(model, replace(request, messages=plain), stream, credentials)
+
+
+async def _attempt(model: Model, request: ModelRequest, stream: Stream, credentials: str) -> Reply:
     turn = _Turn(model, request, stream)
     try:
         return await turn.reply()
