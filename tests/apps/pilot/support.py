@@ -42,6 +42,10 @@ class Sums(unittest.TestCase):
 """,
     "notes.txt": "one\n",
 }
+MANY_PASSING = {
+    "test_many.py": "import unittest\n"
+    "Many = type('Many', (unittest.TestCase,), {f'test_{n}': lambda _: None for n in range(2000)})"
+}
 UNITTEST = Check("The tests pass", tests=f"{PYTHON} -m unittest -q", weight=3)
 HAS_ADD = Check("add exists", symbol="add")
 

@@ -42,6 +42,9 @@ def test_a_goal_file_reads_however_it_was_saved(tmp_path, saved):
         ("[src/**]", "[src/**", "line 3: not valid YAML"),
         ("scope", "scoep", "unknown field `scoep`"),
         ("Dates are parsed in every format", "Parse dates", "over 20 characters"),
+        ("Dates are parsed in every format", "直す", "over 20 characters"),
+        ("every format", "scipy.optimize, only better.", "vague word 'better'"),
+        ("Dates are", "Bob's and better Ann's dates are", "vague word 'better'"),
         ("are parsed", "are Improved", "vague word 'Improved'"),
         ("  - description: There is a parser\n    symbol: parse_date\n", "", "at least two criteria"),
         (
@@ -65,6 +68,27 @@ def test_a_malformed_goal_says_what_is_wrong(tmp_path, old, new, message):
     with pytest.raises(InvalidInput) as caught:
         load_goal(tmp_path / "goal.yaml")
     assert message in caught.value.message and "goal.yaml" in caught.value.message
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "The fit uses scipy.optimize in place of a loop",
+        "optimize.minimize is called with the bounds",
+        "src/enhance.py loads with no warning",
+        "The store opens through better-sqlite3",
+        "Passing --optimize no longer crashes",
+        "Calling optimize() twice gives one result",
+        "The optimize command exits with 0",
+        "Both `improve` and the label 'Enhance photo' are gone",
+        "うるう年を正しく判定する",
+        "修复闰年判断错误",
+        "윤년을 올바르게 계산한다",
+    ],
+)
+def test_a_name_is_not_vague_and_a_dense_script_is_not_short(tmp_path, description):
+    (tmp_path / "goal.yaml").write_text(GOAL.replace("Dates are parsed in every format", description))
+    assert load_goal(tmp_path / "goal.yaml").description == description
 
 
 def action(id, *depends_on, **fields):

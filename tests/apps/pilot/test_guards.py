@@ -1,6 +1,5 @@
 import os
 
-import anyio
 import pytest
 
 from open_scaffold import run
@@ -8,8 +7,6 @@ from open_scaffold.providers import Reply, ToolCall
 from open_scaffold_pilot import Change, Task, change, open_project, schedule
 from open_scaffold_pilot.guards import snapshots
 from open_scaffold_pilot.guards.scope import Scope
-from open_scaffold_pilot.guards.verification import edit_problems
-from open_scaffold_pilot.overlays import Overlay
 from tests.apps.pilot.support import (
     FIX_ADD,
     FIX_HALF,
@@ -25,99 +22,6 @@ from tests.apps.pilot.support import (
     write,
 )
 from tests.support.repositories import make_repository
-
-PROJECT = {
-    "pyproject.toml": '[project]\ndependencies = ["PyYAML>=6"]\n[dependency-groups]\ndev = ["httpx"]\n',
-    "package.json": '{"dependencies": {"@acme/ui": "1", "lodash.get": "4"}}',
-    "src/shop/__init__.py": "from .money import format_price\n",
-    "src/shop/money.py": """import attrs
-try:
-    RATE, (LOW, HIGH) = 1, (2, 3)
-except ValueError:
-    pass
-def format_price(amount, /, currency="EUR", *, cents: bool):
-    pass
-@attrs.define
-class Coin:
-    value: int
-class Till:
-    def __init__(self, float_, *more): ...
-""",
-    "src/shop/lazy.py": "from os import *\n",
-    "src/shop/cart.py": "from shop.money import gone\ngone(1)\n",
-    "web/util.ts": "export function slug(text: string, max?: number) {}\nconst a = 1\nexport { a as one }\n",
-    "web/lib/index.js": "export const pad = (text, width) => text\n",
-    "settings.json": "{} // with comments",
-}
-NEW = "src/shop/new.py"
-
-
-@pytest.fixture(scope="module")
-def tree(tmp_path_factory):
-    async def opened():
-        project = await open_project(make_repository(tmp_path_factory.mktemp("shop"), PROJECT).root)
-        return Overlay(project, await project.update_index(), {})
-
-    return anyio.run(opened)
-
-
-def problems(tree, path, text):
-    return " ".join(edit_problems(path, tree, tree.under({path: text.encode()})))
-
-
-@pytest.mark.parametrize(
-    ("path", "text", "message"),
-    [
-        (NEW, "def f():\nreturn 1\n", "would not parse: expected an indented block"),
-        (NEW, "from shop.money import format_prise", "defines no 'format_prise'. Nearest: format_price"),
-        (NEW, "from .monye import RATE", "no module '.monye'. Nearest: money"),
-        (NEW, "def f():\n    import shop.cartt", "new.py:2: there is no module 'shop.cartt'. Nearest: cart"),
-        (NEW, "import requests", "'requests' is neither in the project nor declared"),
-        (NEW, "import htpx", "Nearest: httpx"),
-        (NEW, "from shop import money\nmoney.formt_price(1)", "Nearest: format_price"),
-        (NEW, "from shop import format_price as f\nf(1)", "lacks cents. Its signature is: def format_price(amount, /"),
-        (NEW, "import shop.money\nshop.money.format_price(1, 2, 3)", "takes at most 2"),
-        (NEW, "from shop import format_price\nformat_price(1, cent=1)", "unknown keyword 'cent'. Nearest: cents"),
-        (NEW, "from shop import format_price\nformat_price(1, 2, currency=2, cents=1)", "gives 'currency' twice"),
-        (NEW, "from shop.money import Till\nTill()", "lacks float_"),
-        (NEW, "def helper(): ...\nhelpr()", "'helpr' is not defined. Nearest: helper"),
-        (NEW, "Till(1)", "not defined or imported here. It is at src/shop/money.py:11"),
-        ("web/a.ts", "import { slugg } from './util'", "defines no 'slugg'. Nearest: slug"),
-        ("web/a.ts", "import { slug } from './utl'", "no file for the import './utl'. Nearest: web/util.ts"),
-        ("web/a.ts", "import { slug } from './util.js'\nslug()", "lacks text"),
-        ("web/a.js", "import * as lib from './lib'\nlib.pad(1, 2, 3)", "takes at most 2"),
-        ("web/a.js", "const x = require('left-pad')", "nor declared in package.json"),
-        ("web/a.tsx", "const x = <p>{</p>", "would not parse"),
-        ("package.json", "{", "would not parse"),
-        ("pyproject.toml", "[project", "would not parse"),
-    ],
-)
-def test_an_edit_that_names_what_is_not_there_is_refused(tree, path, text, message):
-    assert message in problems(tree, path, text)
-
-
-@pytest.mark.parametrize(
-    ("path", "text"),
-    [
-        (NEW, "from __future__ import annotations\nimport os.path, yaml, httpx, attrs\nprint(len('\\d'))"),
-        (NEW, "from . import money, format_price\nfrom .money import HIGH, attrs\nmoney.Coin(1, 2, 3)"),
-        (NEW, "from shop.lazy import getcwd\nfrom shop.lazy import *\nanything()"),
-        (NEW, "from shop import format_price\nformat_price(*[1], **{})\nformat_price(1, cents=True)"),
-        (NEW, "from shop import format_price\ndef f(format_price):\n    format_price()"),
-        (NEW, "from shop.money import Till\nTill(x for x in ())\nTill(1, 2, 3)"),
-        (NEW, "def f(a): ...\ndef f(): ...\nf()"),
-        ("src/shop/cart.py", PROJECT["src/shop/cart.py"] + "x = 1\n"),
-        ("web/a.ts", "import d, { slug, one } from './util'\nimport fs from 'node:fs'\nslug('a')\nfetch(1)"),
-        ("web/a.js", "import { pad } from './lib'\nimport '@acme/ui/x'\nimport get from 'lodash.get'\npad()"),
-        ("settings.json", "{} // with more comments"),
-    ],
-)
-def test_a_sound_edit_passes(tree, path, text):
-    assert problems(tree, path, text) == ""
-
-
-def test_a_dependency_counts_once_an_edit_declares_it(tree):
-    assert problems(tree.under({"requirements.txt": b"# web\nrequests==2\n"}), NEW, "import requests") == ""
 
 
 @pytest.mark.parametrize(

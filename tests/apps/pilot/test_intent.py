@@ -2,6 +2,7 @@ import msgspec
 import pytest
 
 from open_scaffold import InvalidInput, WorkflowError, resume, run
+from open_scaffold.providers import Reply, ToolCall
 from open_scaffold_pilot import Check, Intent, Mission, intent, mission
 from tests.apps.pilot.support import FIX_ADD, Script, goal, holds, runtime_with, task
 
@@ -48,7 +49,9 @@ async def test_a_sure_model_asks_nobody(repo):
 
 
 async def test_low_confidence_asks_the_person_and_the_goal_is_proposed_again(repo):
-    script = script_of(reader=[readings(0.3)], reflector=[reflection(who=0.8, when=0.1)])
+    unsure = reflection(who=0.8, when=0.1)
+    unsure["who"]["if_wrong"] = "The scope would include the reports."
+    script = script_of(reader=[readings(0.3)], reflector=[unsure])
     person = Person("Only add", "", "Accountants")
     state = await read(repo, script, person)
     assert [asked.splitlines()[0] for asked in person.asked] == [
@@ -59,6 +62,45 @@ async def test_low_confidence_asks_the_person_and_the_goal_is_proposed_again(rep
     first, second = script.prompts("proposer")
     assert "Only add" in first and "Who is affected? Accountants" in second
     assert state.answers["When is it done?"] == "On when"
+    assert "If that is wrong: The scope would include the reports." in person.asked[2]
+
+
+async def test_a_doubt_that_would_not_change_the_goal_asks_nobody(repo):
+    unsure = reflection(why=0.2, who=0.3, how_else=0.4, when=0.5)
+    unsure["when"]["if_wrong"] = unsure["why"]["if_wrong"] = ""
+    assert (await read(repo, script_of(reflector=[unsure]), Person())).stands
+
+
+async def test_the_model_can_read_the_code_even_beyond_the_first_look(repo):
+    repo.write({f"calc_add_{n}.py": "" for n in range(260)} | {"zone.py": "def far(): ..."})
+    calls = [ToolCall("find_symbol", {"name": "far"}), ToolCall("search", {"text": "a - b"})]
+    script = script_of(reader=[Reply(tool_calls=calls[:1]), readings()], proposer=[Reply(tool_calls=calls[1:]), GOAL])
+    await read(repo, script)
+    assert [told.splitlines()[0] for told in script.told] == ["zone.py:1: def far()", "calc.py:2: return a - b"]
+    assert {tool.name for request in script.requests for tool in request.tools} == {
+        "read_file",
+        "search",
+        "find_symbol",
+    }
+
+
+async def test_a_file_is_read_by_range_with_line_numbers(repo):
+    repo.write({"odd.txt": "\ufeffa\x0cb\r\nc\r\n", "long.txt": f"{'x' * 99}\n" * 300, "empty.txt": ""})
+    ranges = [
+        (
+            {"path": "calc.py", "line": 5, "last_line": 6},
+            "5\tdef double(a):\n6\t    return a + 2\n[The file has 10 lines.]",
+        ),
+        ({"path": "calc.py", "line": 10, "last_line": 99}, "10\t    return a * 2"),
+        ({"path": "calc.py", "line": 11}, "calc.py has the lines 1 to 10."),
+        ({"path": "odd.txt"}, "1\ta\x0cb\n2\tc"),
+        ({"path": "long.txt"}, "x\n[The file has 300 lines. Go on with line=232.]"),
+        ({"path": "empty.txt"}, "[The file is empty.]"),
+    ]
+    script = script_of(reader=[*(Reply(tool_calls=[ToolCall("read_file", each)]) for each, _ in ranges), readings()])
+    await read(repo, script)
+    for told, (_, expected) in zip(script.told, ranges, strict=True):
+        assert told.endswith(expected)
 
 
 async def test_stepping_back_ends_after_three_rounds(repo):

@@ -11,6 +11,7 @@ from open_scaffold_pilot.knowledge.cache import Cache
 from open_scaffold_pilot.knowledge.dependencies import declared
 from open_scaffold_pilot.knowledge.failures import failures_in
 from open_scaffold_pilot.stores import Stores
+from tests.support.repositories import make_repository
 
 
 async def test_symbols_are_found_in_three_languages_and_odd_files_are_skipped(repo):
@@ -38,6 +39,56 @@ async def test_symbols_are_found_in_three_languages_and_odd_files_are_skipped(re
     assert index.skipped.keys() == {"binary.py", "broken.py", "huge.js"}
     assert index.users == {"b.ts": ["a.js"], "calc.py": ["test_calc.py"]}
     assert (index.find("totl"), index.nearest("totl")) == ([], ["total"])
+
+
+async def test_a_file_with_syntax_that_the_grammar_lacks_is_indexed(repo):
+    source = """export type * from './types'
+export interface Box<in out T> { value: T }
+export interface Get {
+  (key: string): void
+  <T>(key: T): T
+  size(): number
+  <T>(key: T, or: T): T
+}
+export const after = 1
+export class Shelf<out T> {
+  take(count: number) {}
+}
+"""
+    repo.write({"box.ts": source, "types.ts": "export type Id = 1", "new.py": "class Bag[T = int]:\n  def put(s): ..."})
+    index = await (await open_project(repo.root)).update_index()
+    names = ("Box", "Get", "after", "Shelf.take", "Bag.put")
+    assert [found.symbol.line for name in names for found in index.find(name)] == [2, 3, 9, 11, 2]
+    assert index.skipped == {} and index.users["types.ts"] == ["box.ts"]
+
+
+async def test_impact_follows_reexports_to_the_files_that_use_the_name(tmp_path):
+    files = {
+        "shop/__init__.py": "from .money import price as cost\nfrom .stock import *\n",
+        "shop/money.py": "def price(): ...",
+        "shop/stock/__init__.py": "from .shelf import count\nfrom shop import *",
+        "shop/stock/shelf.py": "def count(): ...",
+        "by_name.py": "from shop import cost",
+        "by_star.py": "def f():\n    from shop import count",
+        "whole.py": "import shop",
+        "tsconfig.json": '{ // Aliases.\n"compilerOptions": {"paths": {"@ui": ["ui/index.ts"]}}}',
+        "ui/index.ts": "export * from './forms'\nexport * from './menu'\nimport { a } from './a'\nexport { a as b }",
+        "ui/forms/index.ts": "export { default as Field } from './field'\nexport * from '..'",
+        "ui/forms/field.ts": "export default class {}",
+        "ui/menu.ts": "export const Menu = 1",
+        "ui/a.ts": "export const a = 1",
+        "page.ts": "import { Field, b } from '@ui'",
+        "all.ts": "import * as ui from './ui'",
+        "lib/index.js": "module.exports = { ...require('./pad') }",
+        "lib/pad.js": "exports.pad = 1",
+        "main.js": "const { pad } = require('./lib')",
+    }
+    users = (await (await open_project(make_repository(tmp_path, files).root)).update_index()).users
+    outside = {path: [each for each in users[path] if "/" not in each] for path in users}
+    assert outside["shop/money.py"] == ["by_name.py", "whole.py"]
+    assert outside["shop/stock/shelf.py"] == ["by_star.py", "whole.py"]
+    assert outside["ui/forms/field.ts"] == outside["ui/a.ts"] == ["all.ts", "page.ts"]
+    assert (outside["ui/menu.ts"], outside["lib/pad.js"]) == (["all.ts"], ["main.js"])
 
 
 async def test_only_a_changed_file_is_parsed_again(repo):

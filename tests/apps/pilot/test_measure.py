@@ -27,7 +27,7 @@ async def test_every_kind_of_check_can_hold_and_fail(repo):
         (Check("c", command="sleep 60", timeout=0.2), 0, "timed out after 0.2 s"),
         (Check("c", tests=pytest_run), 0.25, "1 of 4 tests pass"),
         (Check("c", tests="ls"), 0, "reported no tests"),
-        (Check("c", tests="echo '2 passed in 0.1s'; exit 2"), 0.5, "all 2 tests pass, but"),
+        (Check("c", tests="echo '2 passed in 0.1s'; exit 2"), 2 / 3, "all 2 tests pass, but"),
         (Check("c", file="notes.txt"), 1, "notes.txt exists"),
         (Check("c", file="other.txt"), 0, "there is no other.txt"),
         (holds("a + b"), 0, "does not match"),
@@ -38,7 +38,7 @@ async def test_every_kind_of_check_can_hold_and_fail(repo):
     found = await measured(repo, *(check for check, _, _ in expected))
     for score, (_, value, detail) in zip(found.criteria, expected, strict=True):
         assert score.value == value and detail in score.detail
-    assert found.distance == pytest.approx(1 - 8.75 / 18)
+    assert found.distance == pytest.approx(1 - (8.25 + 2 / 3) / 18)
 
 
 async def test_the_middle_of_long_output_counts(repo):
@@ -52,7 +52,7 @@ async def test_a_models_judgement_is_labelled(repo):
         judge=[Reply(tool_calls=[ToolCall("read_file", {"path": "notes.txt"})]), {"reason": "Terse.", "score": 0.4}]
     )
     found = await measured(repo, Check("The notes are clear", judge="Are the notes clear?"), script=script)
-    assert script.told == ["one\n"] and found.distance == pytest.approx(0.3)
+    assert script.told == ["1\tone"] and found.distance == pytest.approx(0.3)
     assert str(found.criteria[0]) == "The notes are clear (0.40, model-judged): Terse."
 
 
@@ -62,6 +62,7 @@ async def test_a_models_judgement_is_labelled(repo):
         ("=== 2 failed, 5 passed, 1 skipped, 1 error in 61.20s (0:01:01) ===", (5, 2, 1)),
         ("3 passed, 2 xfailed, 1 warning in 0.02s", (3, 0, 0)),
         ("Ran 9 tests in 0.001s\n\nFAILED (failures=1, errors=2, skipped=1, expected failures=1)", (4, 3, 0)),
+        ("..F.s      [ 62%]\n.E.   [100%]\n=== FAILURES ===", (5, 1, 1)),
         ("Ran 1 test in 0.000s\n\nOK", (1, 0, 0)),
         ("Test Suites: 1 failed, 1 total\nTests:       1 failed, 4 passed, 5 total", (4, 1, 0)),
         (" Test Files  1 failed (1)\n      Tests  2 failed | 3 passed (5)", (3, 2, 0)),

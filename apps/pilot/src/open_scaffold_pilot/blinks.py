@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from open_scaffold_pilot.overlays import Contents
-from open_scaffold_pilot.words import clipped
+from open_scaffold_pilot.words import clipped, share_text
 from open_scaffold_workspace import listed
 
 _MAX_DIFF = 50_000
@@ -25,6 +25,8 @@ class TaskReport(Struct, frozen=True):
     files: list[str] = []
     refusals: list[str] = []
     redone: bool = False
+    warnings: list[str] = []
+    """What verification doubted, but let pass."""
 
 
 class Blink(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -51,7 +53,7 @@ class Blink(Struct, frozen=True, kw_only=True, rename="camel"):
 
     def summary(self) -> str:
         changed = f" It changed {listed(self.paths)}." if self.paths else ""
-        distances = f"distance {self.distance_before:.3f} -> {self.distance_after:.3f}"
+        distances = f"distance {share_text(self.distance_before)} -> {share_text(self.distance_after)}"
         return f"Round {self.round}: {self.outcome}, {distances}.{changed} {self.reason}".rstrip()
 
     def account(self, *, with_diffs: bool) -> str:
@@ -60,6 +62,7 @@ class Blink(Struct, frozen=True, kw_only=True, rename="camel"):
         for task in self.tasks[:20]:
             lines.append(f"  Task {task.id} ({clipped(task.prompt, 200)}): {task.status}. {clipped(task.note, 300)}")
             lines += [f"    Refused: {clipped(refusal, 300)}" for refusal in task.refusals[-3:]]
+            lines += [f"    Warning: {clipped(warning, 300)}" for warning in task.warnings[:3]]
         if with_diffs and self.outcome == "rolled back":
             lines.append(clipped("".join(self.diffs.values()), 2000))
         return "\n".join(lines)

@@ -15,13 +15,14 @@ from open_scaffold.services import unwrap
 from open_scaffold_cli import kit
 from open_scaffold_pilot import reports
 from open_scaffold_pilot.goals import load_goal
+from open_scaffold_pilot.guards.pruning import KEPT_MISSIONS, prune_snapshots
 from open_scaffold_pilot.guards.rollback import Rollback, roll_back, undo_open_round
 from open_scaffold_pilot.missions import open_missions
 from open_scaffold_pilot.project import open_project
 from open_scaffold_pilot.running import run_mission
 from open_scaffold_pilot.stages.common import NO_GOAL
 from open_scaffold_pilot.stages.intent import check_request
-from open_scaffold_pilot.stages.mission import Mission
+from open_scaffold_pilot.stages.mission import NAME, Mission
 from open_scaffold_pilot.words import hint
 from open_scaffold_workspace import listed
 
@@ -202,6 +203,29 @@ async def rollback(
         reports.print_rollback(done)
     else:
         kit.say("The files are like that already.")
+
+
+@app.command()
+@kit.command
+async def prune(
+    keep: Annotated[
+        int, typer.Option(min=0, metavar="N", help="How many ended missions can still be rolled back.")
+    ] = KEPT_MISSIONS,
+    unowned: Annotated[
+        bool,
+        typer.Option("--unowned", help="Also those of no mission in this database, such as what a rollback overwrote."),
+    ] = False,
+    database: Database = None,
+    as_json: kit.Json = False,
+) -> None:
+    """Delete the snapshots of old missions. A mission that can still be resumed keeps its own."""
+    async with open_missions(database) as missions:
+        pruned = await prune_snapshots(missions.project, missions.runtime.sessions, NAME, keep=keep, unowned=unowned)
+        kept = await missions.project.snapshots.ids()
+    if as_json:
+        kit.print_json({"pruned": pruned, "kept": kept})
+    else:
+        kit.say(f"Snapshots deleted: {len(pruned):,}. Kept: {len(kept):,}.")
 
 
 @app.command()

@@ -6,8 +6,12 @@ import importlib.util
 
 from open_scaffold import ConfigError, ScaffoldError, ToolError
 
+DEAD_ENDS = ("INVALID_GOAL", "NO_MODEL", "NOT_APPROVED", "NOT_CONVERGED")
+"""The codes of the failures after which a resume cannot help."""
+
 _EXTRA = (
     "diskcache",
+    "json5",
     "pathspec",
     "tree_sitter",
     "tree_sitter_javascript",

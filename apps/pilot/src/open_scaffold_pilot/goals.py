@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
@@ -21,6 +22,11 @@ Kind = Literal["command", "tests", "symbol", "file", "judge"]
 MAX_CRITERIA = 100
 _KINDS: tuple[Kind, ...] = ("command", "tests", "symbol", "file", "judge")
 _VAGUE = re.compile(r"\b(better|improv(e|es|ed|ing)|optimi[sz](e|es|ed|ing)|enhanc(e|es|ed|ing))\b", re.IGNORECASE)
+# A word is a name when it is quoted, joined to others as code is, or followed by what kind of thing it names.
+_NAMES = re.compile(
+    r"`[^`]*`|\"[^\"]*\"|\u201c[^\u201d]*\u201d|(?<!\w)'[^']*'|[./@-]\w+|\b\w+(?=\(|[./-]\w|::)|::\w+"
+    r"|\b\w+ (?=(?:function|method|class|module|package|command|subcommand|flag|option|button|endpoint)\b)"
+)
 
 
 class Check(Struct, frozen=True, forbid_unknown_fields=True):
@@ -95,10 +101,10 @@ def valid(goal: Goal, source: str = "The goal") -> Goal:
 
 
 def goal_problems(goal: Goal) -> Iterator[str]:
-    if len(goal.description.strip()) <= 20:
+    if _length(goal.description.strip()) <= 20:
         yield "The description must have over 20 characters. Say what will be true."
-    if vague := _VAGUE.search(goal.description):
-        yield f"The description has the vague word {vague[0]!r}. Say what will be true instead."
+    if vague := _VAGUE.search(_NAMES.sub(" ", goal.description)):
+        yield f"The description has the vague word {vague[0]!r}. Say what will be true. A name goes in backticks."
     if not 2 <= len(goal.criteria) <= MAX_CRITERIA:
         yield f"There must be at least two criteria (and at most {MAX_CRITERIA}), not {len(goal.criteria)}."
     if len(goal.constraints) >= 10:
@@ -111,6 +117,11 @@ def goal_problems(goal: Goal) -> Iterator[str]:
     for label, checks in (("Criterion", goal.criteria), ("Constraint", goal.constraints)):
         for number, check in enumerate(checks, 1):
             yield from (f"{label} {number} {problem}" for problem in _check_problems(check))
+
+
+def _length(text: str) -> int:
+    """A character of Chinese, Japanese or Korean says about as much as three letters."""
+    return sum(3 if unicodedata.east_asian_width(character) == "W" else 1 for character in text)
 
 
 def _check_problems(check: Check) -> Iterator[str]:

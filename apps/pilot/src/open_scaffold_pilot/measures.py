@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-CLOSE_ENOUGH = 0.01
+from open_scaffold_pilot.words import share_text
+
+_JUDGED_TO_HOLD = 0.99
 _ROUNDING = 1e-9
 
 _COUNT = re.compile(r"(\d+) (passed|passing|failed|failing|errors?)\b")
@@ -22,6 +24,7 @@ _SUMMARIES = [
     )
 ]
 _UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\n+(?:OK|FAILED)(.*)", re.MULTILINE)
+_PROGRESS = re.compile(r"^([.FEsxX]+) +\[ *\d+%\]$", re.MULTILINE)  # all that `pytest -qq` prints
 _VERDICTS = re.compile(r"^(?:[#\u2139] (pass|fail) (\d+)$|--- (PASS|FAIL):)", re.MULTILINE)  # node --test, go test -v
 
 
@@ -36,14 +39,22 @@ class Score(Struct, frozen=True):
     """The most tests that it has been seen to run. Fewer never raise the score."""
     judged: bool = False
     """A model's judgement, not a measurement."""
+    passed: int | None = None
+    """How many tests passed, if it counts tests."""
 
     @property
     def holds(self) -> bool:
-        return self.value >= 1 - CLOSE_ENOUGH if self.judged else self.value == 1
+        return self.value >= _JUDGED_TO_HOLD if self.judged else self.value == 1
+
+    def gain_since(self, before: Score) -> float:
+        """Above 0 if it is better. More passing tests are, even where their share fell because more now load."""
+        counted = self.passed is not None and before.passed is not None and not before.holds
+        more_passing = (self.passed or 0) - (before.passed or 0) if counted else 0
+        return more_passing if more_passing > 0 else self.value - before.value
 
     def __str__(self) -> str:
         label = ", model-judged" if self.judged else ""
-        return f"{self.description} ({self.value:.2f}{label}): {self.detail}"
+        return f"{self.description} ({share_text(self.value, 2)}{label}): {self.detail}"
 
 
 class Measurement(Struct, frozen=True):
@@ -68,20 +79,25 @@ class Measurement(Struct, frozen=True):
 
     @property
     def met(self) -> bool:
-        return self.distance <= CLOSE_ENOUGH + _ROUNDING and all(score.holds for score in self.constraints)
+        """Every criterion and constraint holds. One failing test among thousands is enough to make it false."""
+        return not self.unmet and (bool(self.criteria) or self.distance == 0)
 
     def harm_since(self, before: Measurement) -> str:
         """Why this is worse than `before`, or nothing."""
         pairs = zip(before.constraints, self.constraints, strict=True)
         if broken := [now.description for then, now in pairs if then.holds and not now.holds]:
             return f"It broke the constraint: {'; '.join(broken)}."
-        if self.distance > before.distance + _ROUNDING:
-            return f"It raised the distance from {before.distance:.3f} to {self.distance:.3f}."
+        if self.distance > before.distance + _ROUNDING and not self._only_gained(before):
+            return f"It raised the distance from {share_text(before.distance)} to {share_text(self.distance)}."
         return ""
 
     def closer_than(self, before: Measurement) -> bool:
         now, then = (sum(score.value for score in each.constraints) for each in (self, before))
-        return self.distance < before.distance - _ROUNDING or now > then + _ROUNDING
+        return self.distance < before.distance - _ROUNDING or now > then + _ROUNDING or self._only_gained(before)
+
+    def _only_gained(self, before: Measurement) -> bool:
+        gains = [now.gain_since(then) for then, now in zip(before.scores, self.scores, strict=False)]
+        return any(gain > 0 for gain in gains) and all(gain >= 0 for gain in gains)
 
 
 class Tally(NamedTuple):
@@ -104,4 +120,6 @@ def tally(output: str) -> Tally | None:
             counts[word[:4]] += int(count)
     for word, count, single in _VERDICTS.findall(output):
         counts[word or single.lower()] += int(count or 1)
+    if not counts and (marks := "".join(_PROGRESS.findall(output))):
+        return Tally(marks.count("."), marks.count("F"), marks.count("E"))
     return Tally(counts["pass"], counts["fail"], counts["erro"]) if counts else None

@@ -13,11 +13,12 @@ from functools import cached_property
 
 from open_scaffold import ScaffoldError
 from open_scaffold_pilot.files import read_file
-from open_scaffold_pilot.knowledge.dependencies import declared
+from open_scaffold_pilot.knowledge.dependencies import Dependencies, dependencies_of
 from open_scaffold_pilot.knowledge.facts import Facts
+from open_scaffold_pilot.knowledge.grammars import language_of
 from open_scaffold_pilot.knowledge.index import Index, digest_of
 from open_scaffold_pilot.knowledge.modules import Modules
-from open_scaffold_pilot.knowledge.parsing import language_of, read_facts
+from open_scaffold_pilot.knowledge.parsing import read_facts
 from open_scaffold_pilot.project import Project
 
 Edits = dict[str, str | None]
@@ -42,11 +43,13 @@ class Overlay:
 
     @cached_property
     def modules(self) -> Modules:
-        return self.index.modules if self.paths is self.index.paths else Modules(self.paths)
+        has_new_settings = any(path.endswith(".json") for path in self.contents)
+        is_unchanged = self.paths is self.index.paths and not has_new_settings
+        return self.index.modules if is_unchanged else Modules(self.paths, self.read)
 
     @cached_property
-    def dependencies(self) -> set[str]:
-        return declared(self.paths, self.read)
+    def dependencies(self) -> Dependencies:
+        return dependencies_of(self.paths, self.read)
 
     def read(self, path: str) -> bytes | None:
         """None for a file that is absent, ignored, a symlink or too large."""

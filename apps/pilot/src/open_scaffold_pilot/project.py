@@ -21,6 +21,7 @@ from open_scaffold_pilot.stores import Stores
 from open_scaffold_workspace import data_folder, find_root
 
 _MOST_OPEN = 8
+_KEPT_SURVEYS = 20
 _open: dict[str, Project] = {}
 
 
@@ -56,6 +57,7 @@ class Project:
         survey = take_survey(self.root, index)
         with self.stores.transaction() as db:
             db.execute("REPLACE INTO surveys (digest, survey) VALUES (?, ?)", (key, msgspec.json.encode(survey)))
+            db.execute("DELETE FROM surveys WHERE rowid <= (SELECT max(rowid) FROM surveys) - ?", [_KEPT_SURVEYS])
         self.cache.set("surveys", key, msgspec.to_builtins(survey), tag="index")
         return survey
 

@@ -15,6 +15,7 @@ from open_scaffold_pilot.missions import Stored
 from open_scaffold_pilot.project import Project
 from open_scaffold_pilot.stages.intent import QUESTIONS
 from open_scaffold_pilot.stages.mission import Mission
+from open_scaffold_pilot.words import share_text
 from open_scaffold_workspace import listed
 
 _PLOT_WIDTH = 40
@@ -23,7 +24,7 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def distance_text(distance: float | None) -> str:
-    return "-" if distance is None else f"{distance:.3f}"
+    return "-" if distance is None else share_text(distance)
 
 
 def joined(project: Project, stored: Stored) -> dict[str, Any]:
@@ -132,6 +133,7 @@ def _round_lines(state: Mission, round: int) -> Iterator[str]:
             yield f"task {task.id}, {report.status if report else 'not run'}: {kit.brief(task.prompt)}"
             if report:
                 yield from (f"  refused: {kit.brief(refusal, 200)}" for refusal in report.refusals)
+                yield from (f"  warning: {kit.brief(warning, 200)}" for warning in report.warnings)
                 yield from [f"  {kit.brief(report.note, 200)}"] * (report.status != "done")
     if blink and blink.before:
         yield f"snapshot before it: {REFS}/{blink.before}"

@@ -10,11 +10,11 @@ import typer
 from open_scaffold import ScaffoldError, SessionNotFound
 from open_scaffold_cli import kit
 from open_scaffold_pilot import reports
+from open_scaffold_pilot.errors import DEAD_ENDS
 from open_scaffold_pilot.guards.rollback import undo_open_round
 from open_scaffold_pilot.missions import Missions
 from open_scaffold_pilot.stages.mission import Mission, mission
-
-_DEAD_ENDS = ("INVALID_GOAL", "NO_MODEL", "NOT_APPROVED", "NOT_CONVERGED")
+from open_scaffold_workspace import listed
 
 
 async def run_mission(
@@ -48,7 +48,7 @@ async def run_mission(
                 session_id=id,
                 go_on=go_on,
                 database=missions.database,
-                dead_ends=_DEAD_ENDS,
+                dead_ends=DEAD_ENDS,
             )
         except typer.Exit as exit:
             status = exit.exit_code
@@ -65,6 +65,9 @@ async def run_mission(
     elif stored.state.blinks:
         kit.say()
         reports.print_plot(stored.state.blinks)
-    elif info.status == "completed":
+    elif info.status == "completed" and stored.state.measurement.met:
         kit.say("The goal holds already, so nothing was changed.")
+    if info.status == "completed" and not as_json and (unmet := stored.state.measurement.unmet):
+        # The first release stopped at a distance of 0.01.
+        kit.say(f"This mission ended with its goal unmet: {listed(map(str, unmet))}. Start a new one to finish it.")
     return status or kit.exit_status(info.status)

@@ -28,6 +28,13 @@ def hint(name: str, names: Iterable[str]) -> str:
     return f" Nearest: {', '.join(found)}." if found else ""
 
 
+def share_text(share: float, places: int = 3) -> str:
+    """With as many more places as it takes for a near miss not to read as 0 or 1."""
+    while 0 < share < 1 and round(share, places) in (0, 1):
+        places += 1
+    return f"{share:.{places}f}"
+
+
 def clipped(text: str, limit: int) -> str:
     """The start and, mostly, the end: that is where commands give their verdict."""
     if len(text) <= limit:

@@ -24,7 +24,9 @@ class Rollback(Struct, frozen=True):
     left: list[str] = []
 
 
-async def roll_back(project: Project, blinks: Sequence[Blink], to: int, *, force: bool = False) -> Rollback:
+async def roll_back(
+    project: Project, blinks: Sequence[Blink], to: int, *, force: bool = False, mission: str = ""
+) -> Rollback:
     """Make the files what they were after round `to`. One that was changed since is overwritten only by force."""
     sources: dict[str, str] = {}
     versions = defaultdict(set)
@@ -38,7 +40,7 @@ async def roll_back(project: Project, blinks: Sequence[Blink], to: int, *, force
         sources |= dict.fromkeys(blink.paths, blink.after)
     for blink in (each for each in reversed(blinks) if each.outcome == "kept" and each.round > to):
         sources |= dict.fromkeys(blink.paths, blink.before)
-    saved = await project.snapshots.take(sources)
+    saved = await project.snapshots.take(sources, mission=mission)
     now = await project.snapshots.manifest(saved)
     due = sorted(path for path, id in sources.items() if now.get(path) != manifests[id].get(path))
     if not force and (edited := [path for path in due if now.get(path) not in versions[path]]):

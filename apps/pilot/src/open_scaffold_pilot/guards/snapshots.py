@@ -48,14 +48,33 @@ class Snapshots:
         self._cache = cache
         self._git = Git(root)
 
-    async def take(self, also: Collection[str] = ()) -> str:
-        """The id of the tree as it is now. Of the paths in `also`, it notes as well which folders exist."""
+    async def take(self, also: Collection[str] = (), *, mission: str = "") -> str:
+        """The id of the tree as it is now. Of the paths in `also`, it notes as well which folders exist.
+
+        It is pruned with its `mission`. One that has none stays until the user asks for it to go.
+        """
         try:
-            return await self._store(await self.scan(also))
+            return await self._store(await self.scan(also), mission)
         except GitError:
             # The cache may name objects that the repository no longer has.
             await anyio.to_thread.run_sync(self._cache.drop, "git")
-            return await self._store(await self.scan(also))
+            return await self._store(await self.scan(also), mission)
+
+    async def ids(self) -> list[str]:
+        return [
+            ref.removeprefix(f"{REFS}/")
+            for ref in (await self._git("for-each-ref", "--format=%(refname)", REFS)).split()
+        ]
+
+    async def has(self, id: str) -> bool:
+        return (
+            bool(id) and (await self._git.run("rev-parse", "-q", "--verify", f"{REFS}/{id}", allow=[1])).exit_code == 0
+        )
+
+    async def delete(self, ids: Collection[str]) -> None:
+        """Git frees their space when it next collects garbage."""
+        if ids:
+            await self._git("update-ref", "--stdin", input="".join(f"delete {REFS}/{id}\n" for id in ids))
 
     async def scan(self, also: Collection[str] = ()) -> Manifest:
         listing = await list_files(self._root, also)
@@ -82,7 +101,10 @@ class Snapshots:
     async def manifest(self, id: str) -> Manifest:
         found = await self._git.run("cat-file", "blob", f"{REFS}/{id}:manifest.json", allow=None)
         if found.exit_code:
-            raise ScaffoldError(f"The snapshot {REFS}/{id} is gone from this repository.", code="SNAPSHOT_NOT_FOUND")
+            raise ScaffoldError(
+                f"The snapshot {REFS}/{id} is gone from this repository: it was pruned or deleted.",
+                code="SNAPSHOT_NOT_FOUND",
+            )
         return {path: Entry(*entry) for path, entry in json.loads(found.stdout).items()}
 
     async def contents(self, manifest: Manifest, paths: Iterable[str]) -> dict[str, bytes]:
@@ -135,10 +157,10 @@ class Snapshots:
         for path, data in contents.items():
             self.write(path, data, manifest[path].mode)
 
-    async def _store(self, manifest: Manifest) -> str:
+    async def _store(self, manifest: Manifest, mission: str) -> str:
         document = json.dumps(manifest).encode()
-        id = digest_of(document)[:16]
-        if (await self._git.run("rev-parse", "-q", "--verify", f"{REFS}/{id}", allow=[1])).exit_code == 0:
+        id = f"{tag_for(mission)}-{digest_of(document)[:16]}"
+        if await self.has(id):
             return id
         lines = [f"100644 {await self._blob(document)}\tmanifest.json\0"]
         lines += [f"{_git_mode(it.mode)} {it.blob}\tfiles/{path}\0" for path, it in manifest.items() if it.blob]
@@ -152,6 +174,15 @@ class Snapshots:
 
     async def _blob(self, data: bytes) -> str:
         return await self._git("hash-object", "-w", "--no-filters", "--stdin", input=data)
+
+
+def tag_for(mission: str) -> str:
+    """How the ids of a mission's snapshots start. Its own id may have characters that a ref cannot."""
+    return digest_of(mission.encode())[:10] if mission else "saved"
+
+
+def tag_in(snapshot: str) -> str:
+    return snapshot.rpartition("-")[0]
 
 
 def differing(one: Manifest, other: Manifest) -> set[str]:

@@ -7,10 +7,11 @@ import importlib.metadata
 import json
 import posixpath
 import re
+import sys
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 _MANIFEST = re.compile(
     r"(^|/)(pyproject\.toml|Pipfile|package\.json|setup\.(cfg|py)|[^/]*requirements[^/]*\.(txt|in)|requirements/[^/]+)$"
@@ -24,6 +25,14 @@ _DISTRIBUTIONS = {
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
 }
+OTHER_PYTHONS_MODULES = frozenset(
+    {
+        *("__main__", "_typeshed", "annotationlib", "compression", "profiling"),
+        *("aifc", "asynchat", "asyncore", "audioop", "cgi", "crypt", "distutils", "imghdr", "imp", "telnetlib"),
+    }
+)
+"""Those of a standard library older or newer than this one, and of type checkers."""
+_LOWEST_PYTHON = re.compile(rb"""(?:requires-python|python_requires|\npython) *= *["']?[>=~^ ]*3\.(\d+)""")
 NODE_MODULES = frozenset(
     {
         *("assert", "async_hooks", "buffer", "child_process", "cluster", "console", "constants", "crypto", "dgram"),
@@ -32,6 +41,33 @@ NODE_MODULES = frozenset(
         *("string_decoder", "timers", "tls", "tty", "url", "util", "v8", "vm", "wasi", "worker_threads", "zlib"),
     }
 )
+
+
+class Dependencies(NamedTuple):
+    """`scripts` also has the names of the project's own packages, which can import each other."""
+
+    python: set[str]
+    scripts: set[str]
+    has_python_manifest: bool
+    has_script_manifest: bool
+
+
+def dependencies_of(paths: Iterable[str], read: Callable[[str], bytes | None]) -> Dependencies:
+    manifests = list(filter(is_manifest, paths))
+    packages = [path for path in manifests if path.endswith("package.json")]
+    others = [path for path in manifests if not path.endswith("package.json")]
+    scripts = declared(packages, read)
+    for path in packages:
+        with suppress(ValueError, RecursionError, LookupError, TypeError):
+            scripts.add(str(json.loads(read(path) or b"")["name"]))
+    return Dependencies(declared(others, read), scripts, bool(others), bool(packages))
+
+
+def needs_newer_python(paths: Iterable[str], read: Callable[[str], bytes | None]) -> bool:
+    """Whether the project says that it runs on a later Python than this one."""
+    minors = [minor for path in filter(is_manifest, paths) for minor in _LOWEST_PYTHON.findall(read(path) or b"")]
+    minors += re.findall(rb"\b3\.(\d+)", read(".python-version") or b"")
+    return any(int(minor) > sys.version_info.minor for minor in minors)
 
 
 def is_manifest(path: str) -> bool:
@@ -43,7 +79,8 @@ def declared(paths: Iterable[str], read: Callable[[str], bytes | None]) -> set[s
     names: set[str] = set()
     for path in filter(is_manifest, paths):
         with suppress(ValueError, RecursionError):
-            names.update(map(_normal, _names(posixpath.basename(path), (read(path) or b"").decode("utf-8-sig"))))
+            found = _names(posixpath.basename(path), (read(path) or b"").decode("utf-8-sig"))
+            names.update(found if path.endswith("package.json") else map(_normal, found))
     return names
 
 
@@ -56,13 +93,21 @@ def provides(names: Collection[str], module: str) -> bool:
     return bool(names) and any(_normal(each) in names for each in _installed().get(module, ()))
 
 
+def could_provide(names: Collection[str], module: str, imported: Collection[str]) -> bool:
+    """A distribution may call its modules anything. We know them if it is installed here, or imported by name."""
+    if module in _installed():
+        return False
+    installed = {_normal(each) for distributions in _installed().values() for each in distributions}
+    return bool(set(names) - installed - set(map(_normal, imported)) - {"python"})
+
+
 @functools.cache
 def _installed() -> dict[str, list[str]]:
     return dict(importlib.metadata.packages_distributions())
 
 
 def _normal(name: str) -> str:
-    return name if name.startswith("@") else re.sub(r"[-_.]+", "-", name).lower()
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _names(file: str, text: str) -> Iterable[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +12,10 @@ import msgspec
 
 from open_scaffold_pilot.files import Listing, read_file
 from open_scaffold_pilot.knowledge.facts import Facts, Symbol
+from open_scaffold_pilot.knowledge.grammars import language_of
 from open_scaffold_pilot.knowledge.modules import Modules
-from open_scaffold_pilot.knowledge.parsing import MAX_FILE_BYTES, language_of, read_facts
+from open_scaffold_pilot.knowledge.parsing import FACTS_VERSION, MAX_FILE_BYTES, read_facts
+from open_scaffold_pilot.knowledge.users import users_of
 from open_scaffold_pilot.stores import Stores
 from open_scaffold_pilot.words import nearest, words_of
 
@@ -41,12 +42,17 @@ class _Row(NamedTuple):
 class Index:
     """The project at one moment. `parsed` has the files that this update had to parse."""
 
-    def __init__(self, paths: list[str], rows: dict[str, _Row], parsed: list[str]) -> None:
+    def __init__(self, root: Path, paths: list[str], rows: dict[str, _Row], parsed: list[str]) -> None:
         self.paths = dict.fromkeys(paths)
         self.parsed = parsed
         self.skipped = {path: row.skipped for path, row in rows.items() if row.skipped}
-        self.modules = Modules(self.paths)
+        self.modules = Modules(self.paths, lambda path: read_file(root / path) if path in self.paths else None)
         self._rows = rows
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """False after a first look, which leaves files for later."""
+        return all(path in self._rows for path in self.paths if language_of(path))
 
     @cached_property
     def digest(self) -> str:
@@ -59,13 +65,7 @@ class Index:
 
     @cached_property
     def users(self) -> dict[str, list[str]]:
-        """For each file, those that import it."""
-        users = defaultdict(list)
-        for path, facts in self.facts.items():
-            for target in {self.modules.target(path, used) for used in facts.imports}:
-                if target and target != path:
-                    users[target].append(path)
-        return dict(users)
+        return users_of(self.facts, self.modules)
 
     def facts_of(self, path: str) -> Facts | None:
         row = self._rows.get(path)
@@ -99,8 +99,12 @@ def update_index(root: Path, stores: Stores, listing: Listing, topic: str | None
 
     With a `topic`, at most `_FIRST_LOOK` files are parsed, those closest to it. The next update does the rest.
     """
+    version = f"{FACTS_VERSION}:"
     with stores.reading() as db:
-        stored = {path: _Row(*row) for path, *row in db.execute("SELECT * FROM files")}
+        stored = {
+            path: _Row(*row) for path, *row in db.execute("SELECT * FROM files WHERE digest LIKE ?", [f"{version}%"])
+        }
+        known = [path for (path,) in db.execute("SELECT path FROM files")]
     paths = [path for path, stamp in listing.stamps.items() if path.isprintable() and not stamp.is_link]
     stamps = {path: listing.stamps[path].key(listing.seen_ns) for path in filter(language_of, paths)}
     rows = {
@@ -111,7 +115,7 @@ def update_index(root: Path, stores: Stores, listing: Listing, topic: str | None
         due = _closest(root, due, topic)[:_FIRST_LOOK]
     for path in due:
         data = read_file(root / path)
-        digest = "" if data is None else digest_of(data)
+        digest = version + ("" if data is None else digest_of(data))
         if path in stored and stored[path].digest == digest:
             rows[path] = stored[path]._replace(stamp=stamps[path])
         else:
@@ -119,12 +123,12 @@ def update_index(root: Path, stores: Stores, listing: Listing, topic: str | None
             parsed.append(path)
     rows = dict(sorted(rows.items()))
     changed = [(path, *row) for path, row in rows.items() if row != stored.get(path)]
-    gone = [(path,) for path in stored.keys() - stamps.keys()]
+    gone = [(path,) for path in known if path not in stamps]
     if changed or gone:
         with stores.transaction() as db:
             db.executemany("DELETE FROM files WHERE path = ?", gone)
             db.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", changed)
-    return Index(paths, rows, parsed)
+    return Index(root, paths, rows, parsed)
 
 
 def _closest(root: Path, paths: list[str], topic: str) -> list[str]:

@@ -5,20 +5,27 @@ from __future__ import annotations
 import posixpath
 import sys
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 
+from open_scaffold_pilot.knowledge.aliases import Aliases
 from open_scaffold_pilot.knowledge.facts import Import
-from open_scaffold_pilot.knowledge.parsing import LANGUAGES, language_of
+from open_scaffold_pilot.knowledge.grammars import language_of
 
-_SCRIPT_ENDINGS = (*(ending for ending, name in LANGUAGES.items() if name != "python"), ".d.ts", ".json")
+_TYPED_ENDINGS = (".ts", ".tsx", ".mts", ".cts", ".d.ts", ".d.mts", ".d.cts")
+_PLAIN_ENDINGS = (".js", ".jsx", ".mjs", ".cjs", ".json")
 
 
 class Modules:
     """A Python module is found as a stem: its path without `.py`, which for a package is its folder."""
 
-    def __init__(self, paths: Collection[str]) -> None:
+    def __init__(self, paths: Collection[str], read: Callable[[str], bytes | None]) -> None:
         self._paths = paths
+        self._read = read
+
+    @cached_property
+    def aliases(self) -> Aliases:
+        return Aliases(self._paths, self._read)
 
     @cached_property
     def stems(self) -> dict[str, str]:
@@ -60,12 +67,10 @@ class Modules:
     def file(self, importer: str, module: str) -> str | None:
         if language_of(importer) == "python":
             return self.stems.get(self.stem(importer, module) or "") or None
-        if not module.startswith("."):
-            return None
-        base = posixpath.normpath(posixpath.join(importer, "..", module.partition("?")[0]))
-        # TypeScript names a file by what it compiles to.
-        bases = (posixpath.splitext(base)[0] if language_of(base) else base, posixpath.normpath(f"{base}/index"))
-        candidates = (base, *(each + ending for each in bases for ending in _SCRIPT_ENDINGS))
+        module = module.partition("?")[0]
+        is_relative = module.startswith(".")
+        places = [posixpath.join(importer, "..", module)] if is_relative else self.aliases.places(importer, module)
+        candidates = (path for place in places for path in _script_files(importer, posixpath.normpath(place)))
         return next((path for path in candidates if path in self._paths), None)
 
     def submodule(self, importer: str, used: Import) -> str | None:
@@ -76,3 +81,11 @@ class Modules:
 
     def target(self, importer: str, used: Import) -> str | None:
         return self.stems.get(self.submodule(importer, used) or "") or self.file(importer, used.module)
+
+
+def _script_files(importer: str, place: str) -> list[str]:
+    """TypeScript names a file by what it compiles to, and takes the types where both are there."""
+    bases = (posixpath.splitext(place)[0] if language_of(place) else place, posixpath.normpath(f"{place}/index"))
+    typed, plain = ([base + ending for base in bases for ending in each] for each in (_TYPED_ENDINGS, _PLAIN_ENDINGS))
+    is_compiled = language_of(importer) == "typescript" and language_of(place) != "typescript"
+    return [*typed, place, *plain] if is_compiled else [place, *plain, *typed]

@@ -1,85 +1,57 @@
-"""From a file's bytes to its facts, with tree-sitter."""
+"""From a file's bytes to its facts."""
 
 from __future__ import annotations
 
-import ast
 import codecs
-import functools
-import importlib
-import json
-import posixpath
-import threading
-import tomllib
-import warnings
-from typing import TYPE_CHECKING
+import re
+from itertools import pairwise
 
 from open_scaffold_pilot.knowledge import python, scripts
-from open_scaffold_pilot.knowledge.facts import Facts, Uses, descendants, line_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Language, Node
+from open_scaffold_pilot.knowledge.facts import MAX_SIGNATURE, Facts, Symbol, Uses
+from open_scaffold_pilot.knowledge.grammars import language_of, parse
+from open_scaffold_pilot.knowledge.syntax import syntax_problem
 
 MAX_FILE_BYTES = 1_000_000
 """A larger file is neither indexed, read nor edited."""
+FACTS_VERSION = 2
+"""Raise it when the same file gives other facts, so that stored indexes are parsed again."""
 
-LANGUAGES = {
-    **dict.fromkeys((".py", ".pyi"), "python"),
-    **dict.fromkeys((".js", ".jsx", ".mjs", ".cjs"), "javascript"),
-    **dict.fromkeys((".ts", ".mts", ".cts", ".tsx"), "typescript"),
-}
-_compiling = threading.Lock()
-
-
-def language_of(path: str) -> str | None:
-    return LANGUAGES.get(posixpath.splitext(path)[1].lower())
+_KINDS = {"def": "function", "function": "function", "class": "class"}
+_KINDS |= dict.fromkeys(("interface", "type", "enum"), "type") | dict.fromkeys(("const", "let", "var"), "variable")
+_DECLARATION = rf"(?:(?:export|default|declare|abstract|async) )*({'|'.join(_KINDS)}) (?!enum )([\w$]+)"
+_TOP_LEVEL = re.compile(rf"^(?:{_DECLARATION}|export |import ).*".encode(), re.MULTILINE)
 
 
 def read_facts(path: str, data: bytes) -> Facts | None:
-    """None for a file that does not parse."""
-    root = _tree(path, data)
-    if root.has_error:
-        return None
-    return python.facts(root) if language_of(path) == "python" else scripts.facts(root)
+    """None for a file that certainly does not parse."""
+    root = parse(path, data)
+    if not root.has_error:
+        return python.facts(root) if language_of(path) == "python" else scripts.facts(root)
+    problem = syntax_problem(path, data)
+    return None if problem and problem.certain else _facts_by_part(path, data.removeprefix(codecs.BOM_UTF8))
 
 
 def read_uses(path: str, data: bytes) -> Uses:
-    root = _tree(path, data)
+    root = parse(path, data)
     return python.uses(root) if language_of(path) == "python" else scripts.uses(root)
 
 
-def syntax_problem(path: str, data: bytes) -> str | None:
-    """Why source code, JSON or TOML does not parse. Other files always do."""
-    try:
-        if language_of(path) == "python":
-            # Tree-sitter forgives bad indentation. The lock is for `catch_warnings`, which is not thread-safe.
-            with _compiling, warnings.catch_warnings(action="ignore"):
-                ast.parse(data)
-        elif language_of(path) and (root := _tree(path, data)).has_error:
-            faults = [node for node in descendants(root) if node.is_error or node.is_missing]
-            return f"invalid syntax (line {line_of(faults[0])})" if faults else "invalid syntax"
-        elif path.endswith(".json"):
-            json.loads(data)
-        elif path.endswith(".toml"):
-            tomllib.loads(data.decode("utf-8-sig"))
-    except SyntaxError as error:
-        return f"{error.msg} (line {error.lineno})"
-    except (ValueError, RecursionError, MemoryError) as error:
-        return str(error) or "it is nested too deeply"
-    return None
+def _facts_by_part(path: str, data: bytes) -> Facts:
+    """Each top-level declaration is parsed alone, since one that the grammar lacks can swallow those after it."""
+    from tree_sitter import Range
 
-
-def _tree(path: str, data: bytes) -> Node:
-    from tree_sitter import Parser
-
-    grammar = _grammar(language_of(path), path.lower().endswith(".tsx"))
-    return Parser(grammar).parse(data.removeprefix(codecs.BOM_UTF8)).root_node
-
-
-@functools.cache
-def _grammar(language: str, with_markup: bool) -> Language:
-    from tree_sitter import Language
-
-    module = importlib.import_module(f"tree_sitter_{language}")
-    if language == "typescript":
-        return Language(module.language_tsx() if with_markup else module.language_typescript())
-    return Language(module.language())
+    found, row = Facts(open=True), 0
+    heads = {match.start(): match for match in _TOP_LEVEL.finditer(data)}
+    for start, end in pairwise(sorted({0, *heads, len(data)})):
+        rows = data.count(b"\n", start, end)
+        root = parse(path, data, Range((row, 0), (row + rows + 1, 0), start, end))
+        part = python.facts(root) if language_of(path) == "python" else scripts.facts(root)
+        if (head := heads.get(start)) and head[2] and not part.symbols:
+            signature = head[0].decode(errors="replace").rstrip(":;{ \r")[:MAX_SIGNATURE]
+            part.symbols.append(Symbol(head[2].decode(), _KINDS[head[1].decode()], row + 1, signature))
+        for symbol in part.symbols:
+            symbol.parameters = None  # its decorator or an overload may have been lost
+        found.symbols += part.symbols
+        found.imports += part.imports
+        row += rows
+    return found

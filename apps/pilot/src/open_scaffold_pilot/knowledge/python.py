@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from open_scaffold_pilot.knowledge.facts import (
     Call,
@@ -12,11 +15,14 @@ from open_scaffold_pilot.knowledge.facts import (
     Parameters,
     Symbol,
     Uses,
+    ancestors,
     descendants,
     field,
     heading,
     line_of,
+    lines_with,
     text_of,
+    with_context,
 )
 
 if TYPE_CHECKING:
@@ -30,6 +36,10 @@ _BINDERS = {
     *("parameters", "lambda_parameters", "typed_parameter", "default_parameter", "typed_default_parameter"),
     *("assignment", "named_expression", "for_statement", "for_in_clause"),
 }
+_EXCUSED = re.compile(rb"#.*(type: *ignore|noqa|pyright: *ignore|pylint: *disable)")
+_EXPECTS_ERROR = re.compile(r"raises|suppress|xfail|expectedFailure", re.IGNORECASE)
+_CAUGHT = re.compile(r"\b((Import|ModuleNotFound|Type|Name|Attribute)Error|(Base)?Exception)\b|^except\s*$")
+_OTHER_PYTHON = re.compile(r"TYPE_CHECKING|version_info|\bPY\d|platform|os\.name|hasattr")
 
 
 def facts(root: Node) -> Facts:
@@ -46,17 +56,21 @@ def facts(root: Node) -> Facts:
         inner = (each for node in _inner_imports(root) for each in _imports(node) if each.line not in lines)
         found.imports += [Import(each.module, each.name, "", each.line) for each in inner]
     found.open = any(each.name == "*" for each in found.imports) or any(
-        sign in source for sign in (b"\ndef __getattr__", b"globals()", b"sys.modules[", b" global ")
+        sign in source
+        for sign in (b"\ndef __getattr__", b"globals()", b"sys.modules[", b" global ", b"locals()", b"exec(")
     )
     return found
 
 
 def uses(root: Node) -> Uses:
-    found = Uses()
-    for node in descendants(root):
+    found, excused = Uses(), lines_with(_EXCUSED, root)
+    for node, allowed in with_context(root, _allows_failure):
+        may_fail = allowed or line_of(node) in excused
         if node.type in _IMPORTS:
-            found.imports += _imports(node)
-        elif node.type == "call" and (call := _call(node)):
+            # Under any condition, such as TYPE_CHECKING or a platform, it may never be run here.
+            may_fail = may_fail or any(each.type == "if_statement" for each in ancestors(node))
+            found.imports += [replace(each, may_fail=may_fail) for each in _imports(node)]
+        elif node.type == "call" and (call := _call(node, may_fail=may_fail or root.has_error)):
             found.calls.setdefault(call, line_of(node))
         elif node.type == "identifier" and node.parent and node.parent.type != "call":
             found.mentioned.add(text_of(node))
@@ -64,6 +78,19 @@ def uses(root: Node) -> Uses:
             if is_local or node.parent.type in _BINDERS:
                 found.rebound.add(text_of(node))
     return found
+
+
+def _allows_failure(node: Node) -> bool:
+    """Whether a wrong import or call inside it may be on purpose, or meant for another Python."""
+    if node.type == "try_statement":
+        handlers = (each for each in node.named_children if each.type.startswith("except"))
+        return any(_CAUGHT.search(text_of(each).partition(":")[0]) for each in handlers)
+    if node.type in ("with_statement", "decorated_definition"):
+        heads = (each for each in node.named_children if each.type in ("with_clause", "decorator"))
+        return any(_EXPECTS_ERROR.search(text_of(each)) for each in heads)
+    if node.type == "call":
+        return bool(_EXPECTS_ERROR.search(field(node, "function")[-100:]))
+    return node.is_error or (node.type == "if_statement" and bool(_OTHER_PYTHON.search(field(node, "condition"))))
 
 
 def _statements(block: Node) -> Iterator[Node]:
@@ -101,8 +128,11 @@ def _symbols(node: Node, owner: str) -> list[Symbol]:
         name, body = owner + field(node, "name"), node.child_by_field_name("body")
         inside = _statements(body) if body and not owner else ()
         members = [symbol for each in inside for symbol in _symbols(each, f"{name}.")]
-        built = next((each.parameters for each in members if each.name == f"{name}.__init__"), None)
-        return [Symbol(name, "class", line_of(node), heading(node, body), None if decorated else built), *members]
+        initializers = [each.parameters for each in members if each.name == f"{name}.__init__"]
+        # Calling an enum, or a class with a metaclass, need not reach `__init__` with the same arguments.
+        is_plain = not decorated and not re.search("Enum|Flag|metaclass", field(node, "superclasses"))
+        parameters = initializers[0] if is_plain and len(initializers) == 1 else None
+        return [Symbol(name, "class", line_of(node), heading(node, body), parameters), *members]
     if node.type == "type_alias_statement":
         return [Symbol(owner + field(node, "left").partition("[")[0], "type", line_of(node), heading(node, None))]
     return [Symbol(owner + name, "variable", line_of(node), heading(node, None)) for name in _assigned(node)]
@@ -150,7 +180,7 @@ def _imports(node: Node) -> Iterator[Import]:
         yield Import(source, name, alias, line) if source else Import(name, "", alias, line)
 
 
-def _call(node: Node) -> Call | None:
+def _call(node: Node, *, may_fail: bool) -> Call | None:
     callee, arguments = field(node, "function"), node.child_by_field_name("arguments")
     if arguments is None or not all(part.isidentifier() for part in callee.split(".")):
         return None
@@ -159,4 +189,4 @@ def _call(node: Node) -> Call | None:
         given = [arguments]
     keywords = tuple(field(each, "name") for each in given if each.type == "keyword_argument")
     spread = sum(each.type.endswith("_splat") for each in given)
-    return Call(callee, len(given) - len(keywords) - spread, keywords, bool(spread))
+    return Call(callee, len(given) - len(keywords) - spread, keywords, bool(spread), may_fail)

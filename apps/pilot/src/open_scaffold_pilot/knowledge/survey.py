@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from open_scaffold_pilot.files import read_file
 from open_scaffold_pilot.knowledge.dependencies import declared
+from open_scaffold_pilot.knowledge.grammars import language_of
 from open_scaffold_pilot.knowledge.index import Index
-from open_scaffold_pilot.knowledge.parsing import language_of
 from open_scaffold_workspace import listed
 
 _TEST = re.compile(r"(^|/)(tests?/|__tests__/|test_[^/]*$|conftest\.py$)|[._](test|spec)\.\w+$")

@@ -10,8 +10,8 @@ from open_scaffold_pilot.goals import Goal
 from open_scaffold_pilot.guards.impact import impact_lines, impact_of
 from open_scaffold_pilot.guards.scope import Scope, tidy
 from open_scaffold_pilot.knowledge.dependencies import is_manifest
+from open_scaffold_pilot.knowledge.grammars import language_of
 from open_scaffold_pilot.knowledge.index import Index
-from open_scaffold_pilot.knowledge.parsing import language_of
 from open_scaffold_pilot.knowledge.survey import is_test
 from open_scaffold_pilot.measures import Measurement
 from open_scaffold_pilot.overlays import Edits

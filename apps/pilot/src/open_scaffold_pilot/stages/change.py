@@ -77,7 +77,8 @@ class _Settled(Struct):
 async def _preflight(state: Change) -> _Checked:
     began, call, project = time.time(), context(), await open_project(state.root)
     mission, scope = state.mission or call.session_id, Scope(project.root, state.goal.globs)
-    snapshot = await project.snapshots.take([path for path in state.plan.paths if not scope.problem(path)])
+    planned = [path for path in state.plan.paths if not scope.problem(path)]
+    snapshot = await project.snapshots.take(planned, mission=mission)
     manifest = await project.snapshots.manifest(snapshot)
     call.emit("snapshot:taken", {"snapshot": snapshot})
     items = await checklist(project, scope, state.plan, snapshot, manifest)
@@ -88,7 +89,7 @@ async def _preflight(state: Change) -> _Checked:
         db.executemany("REPLACE INTO checklists VALUES (?, ?, ?, ?, ?)", rows)
     # If someone has changed the files since they were measured, the round must not get the blame or the credit.
     last = state.measurement
-    measured = await project.snapshots.manifest(last.snapshot) if last.snapshot else None
+    measured = await project.snapshots.manifest(last.snapshot) if await project.snapshots.has(last.snapshot) else None
     outdated = measured is None or bool(differing(measured, manifest).difference(last.touched))
     obstacle = " ".join(f"Preflight failed ({each.item}): {each.detail}" for each in items if not each.ok)
     return _Checked(str(project.root), mission, began, snapshot, outdated, obstacle)
@@ -154,8 +155,10 @@ def _write(project: Project, before: Manifest, contents: Contents) -> None:
 
 
 def _note_unmeasurable(error: ScaffoldError, state: Change) -> str | None:
+    if not is_models_fault(error):
+        return None
     state.obstacle = f"It could not be measured: {error.message}"
-    return "settle" if is_models_fault(error) else None
+    return "settle"
 
 
 async def _settle(state: Change) -> _Settled:
@@ -164,7 +167,7 @@ async def _settle(state: Change) -> _Settled:
     outcome: Literal["kept", "rolled back", "no change"]
     outcome = "no change" if not state.edits else "rolled back" if harm else "kept"
     if outcome == "rolled back":
-        saved = await project.snapshots.take(state.edits)
+        saved = await project.snapshots.take(state.edits, mission=state.mission)
         if after and (others := [path for path in after.touched if path not in state.edits]):
             await project.snapshots.restore(after.snapshot, others)
             harm += f" What changed while its commands ran was taken back too: {listed(others)}"
@@ -172,7 +175,7 @@ async def _settle(state: Change) -> _Settled:
         await project.snapshots.restore(state.snapshot, state.edits)
         context().emit("rollback:done", {"reason": harm, "snapshot": state.snapshot, "saved": saved})
     if outcome == "rolled back" and after:
-        worse = [now for then, now in zip(was.scores, after.scores, strict=True) if now.value < then.value]
+        worse = [now for then, now in zip(was.scores, after.scores, strict=True) if now.gain_since(then) < 0]
         harm += "".join(f"\n{score}\n{clipped(score.output, 1500)}".rstrip() for score in worse[:3])
     old = await project.snapshots.contents(await project.snapshots.manifest(state.snapshot), state.edits)
     with project.stores.reading() as db:

@@ -13,6 +13,7 @@ from open_scaffold import Agent, InvalidInput, WorkflowError, agent, assign, hum
 from open_scaffold_pilot.goals import Goal, goal_problems
 from open_scaffold_pilot.project import open_project
 from open_scaffold_pilot.stages.common import TURN_SECONDS, Stage, model_of, read_only_options, take_fields
+from open_scaffold_pilot.stages.tools import reading_tools
 from open_scaffold_pilot.words import section
 
 ASK_AT = 0.8
@@ -26,11 +27,15 @@ QUESTIONS = {
     "when": "When is it done?",
     "who": "Who is affected?",
 }
+_DEFINING = ("what_really", "when")
+"""The questions that bear on the goal unless the model says otherwise."""
+_MAX_TURNS = 20
 _UNDERSTOOD = "Is this what you need?"
 _CONSTANT = re.compile(r"\s*(true|false|:|exit|echo|printf)(\s[^|&;`$<>\n]*)?")
 _PROPOSE = (
     "Propose a goal. Its description says what will be true, in over 20 characters, without the words better, improve, "
-    "optimize or enhance. Give at least two weighted criteria, fewer than ten constraints (what must not break), and "
+    "optimize or enhance, except in a name in backticks. "
+    "Give at least two weighted criteria, fewer than ten constraints (what must not break), and "
     "the narrowest scope that will do; leave out of it the tests that measure the goal. Each criterion and constraint "
     "has exactly one of command, tests, symbol, file and judge, and leaves the others empty. Prefer tests, and use "
     "judge only as a last resort. Commands run in the project's root, and must change nothing."
@@ -50,6 +55,10 @@ class Readings(Struct, frozen=True):
 class Answer(Struct, frozen=True):
     answer: str
     confidence: Confidence
+    if_wrong: Annotated[
+        str | None,
+        Meta(description="Which criterion, constraint or scope would differ if this answer were wrong. Empty if none."),
+    ] = None
 
 
 class Reflection(Struct, frozen=True):
@@ -142,13 +151,20 @@ def _note_reflection(reflection: Reflection, state: Intent) -> None:
     state.stands = not reflection.revise.strip()
     for name, question in QUESTIONS.items():
         answer: Answer = getattr(reflection, name)
-        if answer.confidence <= ASK_AT and question not in state.answers:
+        changes_goal = name in _DEFINING if answer.if_wrong is None else bool(answer.if_wrong.strip())
+        if changes_goal and answer.confidence <= ASK_AT and question not in state.answers:
             state.doubts[question] = answer.answer
 
 
 def _question(state: Intent) -> str:
     question, guess = next(iter(state.doubts.items()))
-    return f"{question}\nThe model is unsure, and thinks: {guess}\nAn empty answer accepts that."
+    stakes = [
+        f"If that is wrong: {answer.if_wrong}\n"
+        for reflection in state.reflections[-1:]
+        for name, asked in QUESTIONS.items()
+        if asked == question and (answer := getattr(reflection, name)).if_wrong
+    ]
+    return f"{question}\nThe model is unsure, and thinks: {guess}\n{''.join(stakes)}An empty answer accepts that."
 
 
 def _note_answer(answer: str, state: Intent) -> None:
@@ -167,11 +183,14 @@ def _thinker(name: str, instruction: str, output: type, update: Callable[[Any, I
         name,
         state=Intent,
         model=model_of,
-        system="You turn a request about a software project into a goal that can be measured. Be brief, and honest "
-        f"about your confidence: at {ASK_AT} or less, the person is asked.",
+        system="You turn a request about a software project into a goal that can be measured. Read the code and "
+        "its tests for whatever they can tell you. Be brief, and honest about your confidence: at "
+        f"{ASK_AT} or less the person is interrupted, which is right only where their answer could change the goal.",
         prompt=lambda state: _context(state) + instruction,
+        tools=reading_tools,
         options=read_only_options,
         output=output,
+        max_turns=_MAX_TURNS,
         timeout=TURN_SECONDS,
         update=update,
     )

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from open_scaffold import agent, assign, context, phase, step, workflow
 from open_scaffold_pilot.files import list_files, read_file
 from open_scaffold_pilot.goals import Check, Goal, valid
+from open_scaffold_pilot.guards.startup import require_started
 from open_scaffold_pilot.measures import Measurement, Score, tally
 from open_scaffold_pilot.project import Project, open_project
 from open_scaffold_pilot.stages.common import (
@@ -23,7 +24,7 @@ from open_scaffold_pilot.stages.common import (
 )
 from open_scaffold_pilot.stages.tools import reading_tools
 from open_scaffold_pilot.words import clipped, hint, section
-from open_scaffold_workspace import run_command
+from open_scaffold_workspace import CommandResult, run_command
 
 _READ_OUTPUT = 4_000_000
 _KEPT_OUTPUT = 8000
@@ -65,7 +66,7 @@ async def _look(state: Measuring) -> _Looked:
         await project.update_index()
     questions = " ".join(check.judge for check in checks if check.kind == "judge")
     known = await project.briefing(questions, state.knowledge_tokens) if questions else ""
-    return _Looked(await project.snapshots.take(), known)
+    return _Looked(await project.snapshots.take(mission=state.mission or context().session_id), known)
 
 
 async def _check(state: Measuring, number: int) -> _Checked:
@@ -76,19 +77,27 @@ async def _check(state: Measuring, number: int) -> _Checked:
         return _Checked(await _symbol_score(project, check), [])
     earlier = state.previous.scores
     before = await list_files(project.root)
-    score = await _command_score(project, check, earlier[number].tests if earlier else 0)
+    ran = await run_command(
+        getattr(check, check.kind),
+        cwd=project.root,
+        timeout=check.timeout,
+        env=_COMMAND_ENVIRONMENT,
+        max_output=_READ_OUTPUT,
+    )
+    output = _COLOUR.sub("", ran.output).replace("\r\n", "\n")
+    score = _command_score(check, ran, output, earlier[number].tests if earlier else 0)
+    if state.mission and not score.holds and not ran.timed_out:
+        # The step fails, so a resume runs the command again, and no round is judged by it meanwhile.
+        await require_started(project, state.goal, check, ran.exit_code, output, after_edits=bool(earlier))
     return _Checked(score, (await list_files(project.root, before.stamps)).touched_since(before))
 
 
-async def _command_score(project: Project, check: Check, tests_seen: int) -> Score:
+def _command_score(check: Check, ran: CommandResult, output: str, tests_seen: int) -> Score:
     command = getattr(check, check.kind)
-    ran = await run_command(
-        command, cwd=project.root, timeout=check.timeout, env=_COMMAND_ENVIRONMENT, max_output=_READ_OUTPUT
-    )
-    output = _COLOUR.sub("", ran.output).replace("\r\n", "\n")
 
-    def score(value: float, detail: str) -> Score:
-        return Score(check.description, value, detail, "" if value == 1 else clipped(output, _KEPT_OUTPUT), tests_seen)
+    def score(value: float, detail: str, passed: int | None = None) -> Score:
+        kept = "" if value == 1 else clipped(output, _KEPT_OUTPUT)
+        return Score(check.description, value, detail, kept, tests_seen, passed=passed)
 
     if ran.timed_out:
         return score(0, f"`{command}` timed out after {check.timeout:g} s")
@@ -100,14 +109,14 @@ async def _command_score(project: Project, check: Check, tests_seen: int) -> Sco
         return score(1, exited) if found else score(0, f"the output of `{command}` lacks /{check.matches}/")
     if (counts := tally(output)) is None or not sum(counts):
         return score(0, f"{exited}, and reported no tests")
-    tests_seen = max(tests_seen, counts.passed + counts.failed)
-    if tests_seen > sum(counts):
-        return score(
-            counts.passed / tests_seen, f"{counts.passed} tests pass, but only {sum(counts)} of {tests_seen} ran"
-        )
-    if counts.passed == sum(counts) and ran.exit_code:
-        return score(0.5, f"all {counts.passed} tests pass, but {exited}")
-    return score(counts.passed / sum(counts), f"{counts.passed} of {sum(counts)} tests pass")
+    passed, total = counts.passed, sum(counts)
+    tests_seen = max(tests_seen, passed + counts.failed)
+    if tests_seen > total:
+        return score(passed / tests_seen, f"{passed} tests pass, but only {total} of {tests_seen} ran")
+    if passed == total and ran.exit_code:
+        # The exit counts as one more failing test, so that mending the last real one is still progress.
+        return score(passed / (total + 1), f"all {passed} tests pass, but {exited}", passed)
+    return score(passed / total, f"{passed} of {total} tests pass", passed)
 
 
 def _file_score(project: Project, check: Check) -> Score:
@@ -144,7 +153,7 @@ async def _total(state: Measuring) -> Measurement:
     criteria, emit = state.goal.criteria, context().emit
     scores = [state.scores[number] for number in range(len(state.goal.checks))]
     for score in scores:
-        emit("check:measured", {"check": score.description, "value": round(score.value, 3), "judged": score.judged})
+        emit("check:measured", {"check": score.description, "value": score.value, "judged": score.judged})
     lacking = sum(check.weight * (1 - score.value) for check, score in zip(criteria, scores, strict=False))
     distance = lacking / sum(check.weight for check in criteria)
     return Measurement(distance, scores[: len(criteria)], scores[len(criteria) :], state.snapshot, state.touched)

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 
 from open_scaffold import context
 from open_scaffold_pilot.blinks import TaskReport
-from open_scaffold_pilot.guards.verification import edit_problems
+from open_scaffold_pilot.guards.findings import Verdict
+from open_scaffold_pilot.guards.verification import verify_edit
+from open_scaffold_pilot.knowledge.syntax import syntax_problem
 from open_scaffold_pilot.overlays import Contents, Edits, Overlay, load_contents, save_contents
 from open_scaffold_pilot.project import Project
 from open_scaffold_pilot.stages.assignments import Assignment, TaskResult
@@ -37,7 +39,8 @@ async def merge(project: Project, so_far: Merged, results: Sequence[TaskResult])
     again = []
     for assignment, result, edits in zip(group, results, contents, strict=True):
         id = assignment.task.id
-        combined, problem = await _combine(base, tree, edits, id)
+        combined, verdict = await _combine(base, tree, edits, id)
+        problem = "\n".join(verdict.problems[:20])
         if problem and not assignment.redo:
             emit("task:conflict", {"task": id, "reason": problem})
             again.append([replace(assignment, redo=f"{problem}\nYour edits were dropped. Read the files afresh.")])
@@ -45,32 +48,33 @@ async def merge(project: Project, so_far: Merged, results: Sequence[TaskResult])
         if failure := result.failure or problem:
             reports.append(_report(assignment, "failed", failure, [], result.refusals))
         else:
-            reports.append(_report(assignment, "done", result.summary, list(edits), result.refusals))
+            report = _report(assignment, "done", result.summary, list(edits), result.refusals)
+            reports.append(replace(report, warnings=verdict.warnings[:20]))
             tree = combined
     queue = _without_stranded([*again, *queue], reports)
     with project.stores.transaction() as db:
         return Merged(save_contents(db, tree.contents), queue, reports)
 
 
-async def _combine(base: Overlay, tree: Overlay, edits: Contents, id: str) -> tuple[Overlay, str]:
+async def _combine(base: Overlay, tree: Overlay, edits: Contents, id: str) -> tuple[Overlay, Verdict]:
     merged = dict(edits)
     for path, mine in edits.items():
         if any(other.startswith(f"{path}/") or path.startswith(f"{other}/") for other in (*tree.contents, *edits)):
-            return tree, f"{path} would be both a file and a folder, or lie below a file."
+            return tree, Verdict([f"{path} would be both a file and a folder, or lie below a file."], [])
         original, theirs = base.read(path), tree.read(path)
         if theirs not in (original, mine):
-            merged[path] = await _three_way(tree.project, original, theirs, mine)
-            if merged[path] is None:
-                return tree, f"Another task changed the same part of {path}."
+            merged[path] = both = await _three_way(tree.project, original, theirs, mine)
+            if both is None:
+                return tree, Verdict([f"Another task changed the same part of {path}."], [])
+            # Here a parser's doubt is enough, since it accepted both sides.
+            if syntax_problem(path, both) and not any(syntax_problem(path, side or b"") for side in (theirs, mine)):
+                return tree, Verdict([f"{path} would not parse together with another task's edits."], [])
     combined = tree.under(merged)
-    problems = await anyio.to_thread.run_sync(
-        lambda: [problem for path in merged for problem in edit_problems(path, tree, combined)]
-    )
+    each = await anyio.to_thread.run_sync(lambda: [verify_edit(path, tree, combined) for path in merged])
+    verdict = Verdict([text for it in each for text in it.problems], [text for it in each for text in it.warnings])
     if merged:
-        context().emit(
-            "verification:check", {"task": id, "merged": [*merged], "ok": not problems, "problems": problems}
-        )
-    return combined, "\n".join(problems[:20])
+        context().emit("verification:check", {"task": id, "merged": [*merged], **verdict.as_event()})
+    return combined, verdict
 
 
 async def _three_way(

@@ -14,6 +14,7 @@ from open_scaffold_pilot.blinks import Blink, history
 from open_scaffold_pilot.errors import ConvergenceError
 from open_scaffold_pilot.goals import Goal, valid
 from open_scaffold_pilot.guards.impact import impact_lines, impact_of
+from open_scaffold_pilot.guards.pruning import prune_snapshots
 from open_scaffold_pilot.guards.rollback import roll_back
 from open_scaffold_pilot.guards.scope import Scope
 from open_scaffold_pilot.knowledge.failures import failures_in, record_failures
@@ -25,7 +26,7 @@ from open_scaffold_pilot.stages.common import NO_GOAL, UNMEASURED, Stage, take_f
 from open_scaffold_pilot.stages.intent import Intent, Readings, Reflection, check_request, intent
 from open_scaffold_pilot.stages.measure import Measuring, measure
 from open_scaffold_pilot.stages.planning import Planning, planning
-from open_scaffold_pilot.words import clipped
+from open_scaffold_pilot.words import clipped, share_text
 
 NAME = "pilot"
 MAX_ROUNDS = 20
@@ -76,7 +77,10 @@ def _start(given: Mission, state: Mission) -> None:
 
 
 async def _open(state: Mission) -> _Opened:
-    return _Opened(str((await open_project(state.root)).root), context().session_id)
+    project, call = await open_project(state.root), context()
+    if pruned := await prune_snapshots(project, call.sessions, NAME):
+        call.emit("snapshot:pruned", {"count": len(pruned)})
+    return _Opened(str(project.root), call.session_id)
 
 
 def _note_intent(found: Intent, state: Mission) -> None:
@@ -112,7 +116,7 @@ async def _review(state: Mission) -> str:
     if not state.blinks:
         with project.stores.transaction() as db:
             record_failures(db, failures_in(state.measurement.scores, project.root).values(), call.session_id, 0)
-    call.emit("distance:measured", {"round": state.round, "distance": round(state.measurement.distance, 4)})
+    call.emit("distance:measured", {"round": state.round, "distance": state.measurement.distance})
     return call.session_id
 
 
@@ -156,7 +160,7 @@ async def _retreat(state: Mission) -> _Retreat:
     idle = [blink for blink in state.blinks if blink.round > state.best_round and blink.outcome == "kept"]
     if idle:
         with suppress(InvalidInput):  # someone has built on them since
-            done = await roll_back(await open_project(state.root), idle, state.best_round)
+            done = await roll_back(await open_project(state.root), idle, state.best_round, mission=state.mission)
             reason = "It made no progress, and the mission gave up."
             context().emit("rollback:done", {"reason": reason, "files": done.restored, "saved": done.saved})
             undone = {blink.round: replace(blink, outcome="rolled back", reason=reason) for blink in idle}
@@ -168,7 +172,7 @@ def _give_up(state: Mission) -> NoReturn:
     stalled = state.round - state.best_round >= MAX_IDLE_ROUNDS
     why = f"{MAX_IDLE_ROUNDS} rounds made no progress" if stalled else f"{MAX_ROUNDS} rounds were not enough"
     unmet = [str(score) for score in state.measurement.unmet]
-    lines = [f"The goal was not met: {why}. The distance is {state.measurement.distance:.3f}.", "Still unmet:"]
+    lines = [f"The goal was not met: {why}. The distance is {share_text(state.measurement.distance)}.", "Still unmet:"]
     lines += [f"- {line}" for line in unmet]
     lines += [
         "The last rounds:",

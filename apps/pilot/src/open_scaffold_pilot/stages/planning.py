@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from open_scaffold import InvalidInput, ScaffoldError, agent, context, phase, step, workflow
 from open_scaffold_pilot.goals import Goal
+from open_scaffold_pilot.guards.findings import Verdict
 from open_scaffold_pilot.guards.impact import impact_lines, impact_of
 from open_scaffold_pilot.guards.preflight import scope_problems
 from open_scaffold_pilot.guards.scope import Scope
-from open_scaffold_pilot.guards.verification import plan_problems
+from open_scaffold_pilot.guards.verification import verify_plan
 from open_scaffold_pilot.knowledge.failures import failures_in
 from open_scaffold_pilot.measures import Measurement
+from open_scaffold_pilot.overlays import Overlay
 from open_scaffold_pilot.plans import Plan, Task, schedule
 from open_scaffold_pilot.project import open_project
 from open_scaffold_pilot.stages.common import (
@@ -61,7 +63,7 @@ class _Recalled(Struct):
     briefing: str
 
 
-class _Verdict(Struct):
+class _Verified(Struct):
     plan: Plan | None
     problems: list[str]
 
@@ -96,23 +98,23 @@ def _note_failure(error: ScaffoldError, state: Planning) -> str | None:
     return _onward(state) if is_models_fault(error) else None
 
 
-async def _verify(state: Planning) -> _Verdict:
+async def _verify(state: Planning) -> _Verified:
     project, emit = await open_project(state.root), context().emit
     index, scope = await project.index(), Scope(project.root, state.goal.globs)
     try:
         plan = schedule(state.tasks)
     except InvalidInput as error:
-        problems = error.details["problems"]
+        verdict = Verdict(error.details["problems"], [])
     else:
-        problems = await anyio.to_thread.run_sync(lambda: list(plan_problems(plan, index, scope)))
-        problems = problems or await scope_problems(project, scope, plan.paths)
-    emit("verification:check", {"plan": state.round, "ok": not problems, "problems": problems})
-    if problems:
-        return _Verdict(None, problems)
+        verdict = await anyio.to_thread.run_sync(verify_plan, plan, Overlay(project, index, {}), scope)
+        verdict = verdict._replace(problems=verdict.problems or await scope_problems(project, scope, plan.paths))
+    emit("verification:check", {"plan": state.round, **verdict.as_event()})
+    if verdict.problems:
+        return _Verified(None, verdict.problems)
     plan = replace(plan, impact=await anyio.to_thread.run_sync(impact_of, plan.paths, index))
     emit("plan:made", {"groups": [[task.id for task in group] for group in plan.groups], "minutes": plan.minutes})
     emit("impact:check", impact_lines(plan.impact))
-    return _Verdict(plan, [])
+    return _Verified(plan, [])
 
 
 def _onward(state: Planning) -> str:

@@ -15,14 +15,14 @@ import anyio.to_thread
 from open_scaffold import Tool, context, tool
 from open_scaffold_pilot.errors import Refused
 from open_scaffold_pilot.guards.scope import Scope, path_problem, tidy
-from open_scaffold_pilot.guards.verification import edit_problems
+from open_scaffold_pilot.guards.verification import verify_edit
 from open_scaffold_pilot.knowledge.index import Definition
 from open_scaffold_pilot.knowledge.parsing import MAX_FILE_BYTES
 from open_scaffold_pilot.overlays import Edits, Overlay, load_contents, save_contents
 from open_scaffold_pilot.project import Project, open_project
 from open_scaffold_pilot.stages.assignments import TaskRun
 from open_scaffold_pilot.stages.common import Stage
-from open_scaffold_pilot.words import hint
+from open_scaffold_pilot.words import clipped, hint
 from open_scaffold_workspace import listed
 
 _PAGE_CHARACTERS = 24_000
@@ -66,19 +66,29 @@ async def own_edits(project: Project, task: TaskRun) -> Edits:
 
 
 @tool
-async def read_file(path: str, line: int = 1) -> str:
-    """Read a text file of the project.
+async def read_file(path: str, line: int = 1, last_line: int | None = None) -> str:
+    """Read a text file of the project. Each line comes after its number and a tab, which are not part of the file.
 
     Args:
         path: From the project's root.
-        line: The line to start at, for a long file.
+        line: The first line to read.
+        last_line: The last line to read. Leave it out to read on to the end.
     """
-    text = _text(await current_tree(context().state), path).replace("\r\n", "\n")
-    rest = "".join(text.splitlines(True)[max(line, 1) - 1 :])
-    if len(rest) <= _PAGE_CHARACTERS:
-        return rest or "[There is no text here.]"
-    page = rest[: rest.rfind("\n", 0, _PAGE_CHARACTERS) + 1 or _PAGE_CHARACTERS]
-    return f"{page}[There is more. Go on with line={max(line, 1) + len(page.splitlines())}.]"
+    lines, first = _lines(_text(await current_tree(context().state), path)), max(line, 1)
+    if not lines:
+        return "[The file is empty.]"
+    last = len(lines) if last_line is None else min(last_line, len(lines))
+    if first > last:
+        raise Refused(f"No line is in that range: {path} has the lines 1 to {len(lines)}.")
+    page: list[str] = []
+    room = _PAGE_CHARACTERS
+    for number in range(first, last + 1):
+        shown = f"{number}\t{clipped(lines[number - 1], _PAGE_CHARACTERS)}"
+        room -= len(shown) + 1
+        if room < 0 and page:
+            return "\n".join([*page, f"[The file has {len(lines)} lines. Go on with line={number}.]"])
+        page.append(shown)
+    return "\n".join(page + [f"[The file has {len(lines)} lines.]"] * (last < len(lines)))
 
 
 @tool
@@ -95,7 +105,7 @@ async def search(text: str = "", under: str = "") -> str:
     def matches() -> Iterable[str]:
         for path in paths:
             if (data := tree.read(path)) and text.encode() in data and b"\0" not in data:
-                lines = enumerate(data.decode(errors="replace").splitlines(), 1)
+                lines = enumerate(_lines(data.decode(errors="replace")), 1)
                 yield from (f"{path}:{number}: {line.strip()[:200]}" for number, line in lines if text in line)
 
     found = await anyio.to_thread.run_sync(lambda: list(islice(matches() if text else paths, _MOST_MATCHES + 1)))
@@ -107,6 +117,8 @@ async def search(text: str = "", under: str = "") -> str:
 async def find_symbol(name: str) -> str:
     """Find where a function, class or Class.method is defined, its signature, and the files that import it."""
     tree = await current_tree(context().state)
+    if not tree.index.is_complete:
+        tree = Overlay(tree.project, await tree.project.update_index(), tree.contents)
     found = [each for each in tree.index.find(name) if each.path not in tree.contents]
     for path in tree.contents:
         symbols = facts.symbols if (facts := tree.facts(path)) else []
@@ -123,7 +135,7 @@ async def edit_file(path: str, old: str, new: str) -> str:
 
     Args:
         path: From the project's root.
-        old: Text that occurs exactly once in the file.
+        old: Text that occurs exactly once in the file, without line numbers.
         new: What takes its place.
     """
 
@@ -181,14 +193,18 @@ async def _edit(given: str, produce: Callable[[Overlay], bytes | None]) -> str:
     task: TaskRun = call.state
     turns = _turns.setdefault(workspace_of(task), _Turns())
     async with turns.lock:
-        digest = await anyio.to_thread.run_sync(_guarded_edit, await current_tree(task), task, call.key, given, produce)
+        tree = await current_tree(task)
+        digest, warnings = await anyio.to_thread.run_sync(_guarded_edit, tree, task, call.key, given, produce)
     call.emit("task:edited", {"task": task.assignment.task.id, "path": tidy(given), "digest": digest})
-    return f"Done: {tidy(given)}"
+    doubts = [f"Warning: {warning}" for warning in warnings[:20]]
+    advice = ["These may be false alarms. Correct those that are mistakes; the project's checks decide."] * bool(doubts)
+    return "\n".join([f"Done: {tidy(given)}", *doubts, *advice])
 
 
 def _guarded_edit(
     tree: Overlay, task: TaskRun, key: str, given: str, produce: Callable[[Overlay], bytes | None]
-) -> str | None:
+) -> tuple[str | None, list[str]]:
+    """Gives the digest of the file's new content, and the warnings."""
     stores, emit, path = tree.project.stores, context().emit, tidy(given)
     about = {"task": task.assignment.task.id, "path": given}
 
@@ -202,7 +218,7 @@ def _guarded_edit(
         made = db.execute("SELECT path, digest FROM edits WHERE workspace = ? AND key = ?", (workspace_of(task), key))
         earlier: Edits = dict(made)
     if earlier:
-        return earlier[path]
+        return earlier[path], []
     if problem := scope_problem(tree.project, task, given):
         emit("scope:violation", {**about, "reason": problem})
         refuse("scope", problem)
@@ -210,14 +226,14 @@ def _guarded_edit(
     data = produce(tree)
     if len(data or b"") > MAX_FILE_BYTES or (path in tree.paths and tree.read(path) is None):
         raise Refused(f"{path} was not changed: a file may have at most {MAX_FILE_BYTES:,} bytes.")
-    problems = edit_problems(path, tree, tree.under({path: data}))
-    emit("verification:check", {**about, "ok": not problems, "problems": problems})
-    if problems:
-        refuse("verification", "\n".join(problems[:20]))
+    verdict = verify_edit(path, tree, tree.under({path: data}))
+    emit("verification:check", {**about, **verdict.as_event()})
+    if verdict.problems:
+        refuse("verification", "\n".join(verdict.problems[:20]))
     with stores.transaction() as db:
         digest = save_contents(db, {path: data})[path]
         db.execute("INSERT INTO edits VALUES (?, ?, ?, ?)", (workspace_of(task), key, path, digest))
-    return digest
+    return digest, verdict.warnings
 
 
 def _text(tree: Overlay, path: str) -> str:
@@ -233,6 +249,11 @@ def _text(tree: Overlay, path: str) -> str:
     except UnicodeError:
         pass
     raise Refused(f"{path} is not UTF-8 text.")
+
+
+def _lines(text: str) -> list[str]:
+    """As compilers count them. `splitlines` would also break at a form feed, and the numbers would be off."""
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
 
 
 def _no_file(tree: Overlay, path: str) -> Refused:
