@@ -5,20 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from itertools import islice
 from typing import Any, ClassVar, Literal, TypeVar
 
-from open_scaffold.domain.text import storable
+from open_scaffold.domain.text import shortened, storable
 
 E = TypeVar("E", bound="ScaffoldError")
+MAX_ERROR_TEXT = 20_000
+"""Longer text in an error is cut, as a session's summary holds its error and is read for every list."""
+_MOST_DETAILS = 200
 Category = Literal["validation", "verification", "execution", "infrastructure", "integration", "user"]
 
 
 class ScaffoldError(Exception):
-    """The base of every error. `details` holds further facts, in JSON form."""
+    """The base of every error. `details` holds further facts, in JSON form.
+
+    Where the user's code raised it or its cause, `origin` holds that code's `file` and `line`, and the `traceback`.
+    """
 
     code: str = "ERROR"
     category: Category = "execution"
     retryable: bool = False
+    origin: dict[str, Any] | None = None
     _by_name: ClassVar[dict[str, type[ScaffoldError]]] = {}
 
     def __init__(
@@ -30,7 +38,7 @@ class ScaffoldError(Exception):
         session_id: str | None = None,
         details: Mapping[str, Any] | None = None,
     ) -> None:
-        self.message = storable(str(message))
+        self.message = storable(shortened(str(message), MAX_ERROR_TEXT))
         super().__init__(self.message)
         self.session_id = session_id
         self.details = dict(details or {})
@@ -62,6 +70,8 @@ class ScaffoldError(Exception):
             data["sessionId"] = self.session_id
         if self.details:
             data["details"] = _json_form(self.details)
+        if self.origin is not None and not effects:
+            data["origin"] = self.origin
         cause, chain = self.__cause__, (*effects, self)
         if isinstance(cause, ScaffoldError):
             if cause not in chain:
@@ -84,6 +94,7 @@ class ScaffoldError(Exception):
             details=data.get("details"),
         )
         error.category = data.get("category", kind.category)
+        error.origin = data.get("origin")
         if cause := data.get("cause"):
             error.__cause__ = ScaffoldError.from_dict(cause)
         return error
@@ -259,7 +270,7 @@ class ToolError(ScaffoldError):
 
 
 class WorkflowError(ScaffoldError):
-    """A callback raised (CALLBACK_FAILED), MAX_STEPS was passed, a child failed, or a failed terminal was reached."""
+    """A callback raised (CALLBACK_FAILED), MAX_STEPS or CRASH_LOOP was reached, or the workflow ended as failed."""
 
     code = "WORKFLOW_FAILED"
 
@@ -311,9 +322,9 @@ def missing_extra(feature: str, extra: str) -> ConfigError:
 def _json_form(value: Any, depth: int = 0) -> Any:
     """An error that user code raised may have anything in its `details`. What JSON cannot hold becomes text."""
     if isinstance(value, Mapping) and depth < 20:
-        return {storable(str(key)): _json_form(each, depth + 1) for key, each in value.items()}
+        return {storable(str(key)): _json_form(each, depth + 1) for key, each in islice(value.items(), _MOST_DETAILS)}
     if isinstance(value, list | tuple) and depth < 20:
-        return [_json_form(each, depth + 1) for each in value]
+        return [_json_form(each, depth + 1) for each in value[:_MOST_DETAILS]]
     if value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value)):
         return value
     return storable(_text(value))
@@ -321,6 +332,6 @@ def _json_form(value: Any, depth: int = 0) -> Any:
 
 def _text(value: object) -> str:
     try:
-        return str(value)
+        return shortened(str(value), MAX_ERROR_TEXT)
     except Exception:  # a faulty `__str__` must not keep a failure out of the log
         return ""

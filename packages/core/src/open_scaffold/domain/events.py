@@ -104,6 +104,16 @@ class WorkflowPaused(Payload, frozen=True):
 
 class WorkflowResumed(Payload, frozen=True):
     event_name = "workflow:resumed"
+    crashes: int = 0
+    """How often in a row a worker has died under the session, with no progress between."""
+
+
+class WorkflowCrashed(Payload, frozen=True):
+    """Workers keep dying under the session. It waits until `wake_at`, and then runs apart from the others."""
+
+    event_name = "workflow:crashed"
+    crashes: int
+    wake_at: datetime
 
 
 class WorkflowAborted(Payload, frozen=True):
@@ -177,6 +187,14 @@ class StateUpdated(Payload, frozen=True):
 class SignalReceived(Payload, frozen=True):
     event_name = "signal:received"
     value: Any = None
+
+
+class SignalDropped(Payload, frozen=True):
+    """`on_signal` refused the oldest signal a second time, so the session goes on without it."""
+
+    event_name = "signal:dropped"
+    value: Any
+    error: dict[str, Any]
 
 
 class InputRequested(Payload, frozen=True):
@@ -419,6 +437,17 @@ class ChildCompleted(Payload, frozen=True):
     workflow: str
     state: Any
     item: int | None = None
+    version: int | None = None
+    """Of the child's workflow. A log of format 1 does not say."""
+
+
+class ChildMigrated(Payload, frozen=True):
+    """A deploy came between a child's end and its parent's update. This is the child's state under the new code."""
+
+    event_name = "child:migrated"
+    call: str
+    state: Any
+    version: int
 
 
 class ChildFailed(Payload, frozen=True):

@@ -9,6 +9,9 @@ import msgspec
 from open_scaffold.domain.errors import StateError
 from open_scaffold.domain.state import from_json, to_json
 
+REPAIR_REQUEST = "Reply again, with only JSON that fits the schema."
+"""Ends the message that sends a misfit output back."""
+
 # Possessive, or a fence that is never closed takes quadratic time.
 _FENCED = re.compile(r"```[A-Za-z0-9]*+\s*+(.*?)```", re.DOTALL)
 # The opening tag may be missing, as some chat templates put it into the prompt.

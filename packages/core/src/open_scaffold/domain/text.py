@@ -10,3 +10,9 @@ def storable(text: str) -> str:
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text
+
+
+def shortened(text: str, most: int) -> str:
+    """Cutting a second time changes nothing."""
+    note = f"… [cut from {len(text):,} characters]"
+    return text if len(text) <= most else text[: most - len(note)] + note

@@ -12,22 +12,23 @@ from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.checks import optional_seconds
 from open_scaffold.domain.definitions.retry import PROVIDER_RETRY
 from open_scaffold.domain.definitions.tools import Tool
-from open_scaffold.domain.definitions.work import Agent, resolve
+from open_scaffold.domain.definitions.work import Agent
 from open_scaffold.domain.errors import ProviderError, ScaffoldError, StateError, ToolError
 from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, ToolActivity
-from open_scaffold.domain.outputs import read_output
+from open_scaffold.domain.outputs import REPAIR_REQUEST, read_output
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.usage import Usage
 from open_scaffold.domain.values import plain
 from open_scaffold.engine.budgets import budgets_over, check_budgets
 from open_scaffold.engine.cursor import AgentCall, order_of
-from open_scaffold.engine.failures import report, retry_at, work_error
+from open_scaffold.engine.failures import contained, report, retry_at, work_error
 from open_scaffold.engine.scene import Move
 from open_scaffold.engine.server_additions import request_to_send
 from open_scaffold.engine.session import Session
 from open_scaffold.engine.starts import decode_prompt
 from open_scaffold.engine.steps import elapsed_ms
 from open_scaffold.engine.tools import approvals, told, tools_of
+from open_scaffold.engine.user_code import setting
 from open_scaffold.services.provider import Stream
 
 MAX_REPAIRS = 2
@@ -41,25 +42,28 @@ async def run_turn(session: Session, call: AgentCall) -> Move:
     turn = f"{call.id}.{call.turn}"
     began = time.perf_counter()
     try:
-        tools = await tools_of(session, agent, call)
-        arguments = (scene.state, *scene.item(call.item))
-        request = _request(agent, call, tools, resolve(agent.options, *arguments))
-        request = await request_to_send(
-            session.runtime.models, request, tools.values(), lambda key: _occurrence(session, key, turn)
-        )
-        if session.trace is not None:
-            session.trace.sending(call, request)
-        reply, key = await session.runtime.models.complete(
-            request,
-            _stream(session, call),
-            take=session.id,
-            order=order_of(turn),
-            occurrence=lambda key: _occurrence(session, key, turn),
-            admit=lambda: check_budgets(session),
-            timeout=optional_seconds(f"Agent {agent.name!r}", "timeout", resolve(agent.timeout, *arguments)),
-            budgets=await budgets_over(session),
-        )
-        return Move(_outcome(agent, call, tools, reply, key, elapsed_ms(began)))
+        with contained():
+            tools = await tools_of(session, agent, call)
+            arguments = (scene.state, *scene.item(call.item))
+            request = _request(agent, call, tools, setting("options", agent.options, *arguments))
+            request = await request_to_send(
+                session.runtime.models, request, tools.values(), lambda key: _occurrence(session, key, turn)
+            )
+            if session.trace is not None:
+                session.trace.sending(call, request)
+            reply, key = await session.runtime.models.complete(
+                request,
+                _stream(session, call),
+                take=session.id,
+                order=order_of(turn),
+                occurrence=lambda key: _occurrence(session, key, turn),
+                admit=lambda: check_budgets(session),
+                timeout=optional_seconds(
+                    f"Agent {agent.name!r}", "timeout", setting("timeout", agent.timeout, *arguments)
+                ),
+                budgets=await budgets_over(session),
+            )
+            return Move(_outcome(agent, call, tools, reply, key, elapsed_ms(began)))
     except Exception as cause:
         return _failure(session, agent, call, cause)
 
@@ -109,7 +113,7 @@ def _outcome(
         output = read_output(text, agent.output)
     except StateError as misfit:
         if call.repairs < MAX_REPAIRS:
-            feedback = f"{misfit.message} Reply again, with only JSON that fits the schema."
+            feedback = f"{misfit.message} {REPAIR_REQUEST}"
             return ev.AgentReplied(call.id, agent.name, text, feedback=feedback, **shared)
         message = f"The output still did not fit after {MAX_REPAIRS + 1} tries: {misfit.message}"
         raise ProviderError("INVALID_OUTPUT", message, details={"usage": msgspec.to_builtins(reply.usage)}) from misfit

@@ -68,9 +68,9 @@ async def run_child(session: Session, call: ChildCall, interpret: Interpret) -> 
         error = cause if isinstance(cause, BudgetExceeded) else _child_error(call, cause)
         return Move(ev.ChildFailed(call.id, call.name, error.to_dict(), call.item, failed_at), error=error)
     if result.status == "completed":
-        return Move(
-            ev.ChildCompleted(call.id, call.name, to_json(result.state, subflow.workflow.state_type), call.item)
-        )
+        child = subflow.workflow
+        state = to_json(result.state, child.state_type)
+        return Move(ev.ChildCompleted(call.id, call.name, state, call.item, child.version))
     if result.status != "waiting":
         return Move(ev.ChildWaiting(call.id))
     info = unwrap(await session.runtime.store.get(call.session_id))

@@ -108,6 +108,8 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     output: Any = None
     shape: Any = None
     error: dict[str, Any] | None = None
+    version: int | None = None
+    """For a child, the version of its workflow that `output` is the state of."""
 
 
 class Round(msgspec.Struct, frozen=True, gc=False):
@@ -178,6 +180,12 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     asked_at: int = 0
     """No open question was asked before this position."""
     signals: tuple[Any, ...] = ()
+    signal_refused: bool = False
+    """The session has failed over the oldest signal once already."""
+    crashes: int = 0
+    """Since the last progress."""
+    backoff: datetime | None = None
+    """When the wait after the last of those crashes ends."""
     prompts: PMap[str, str] = pmap()
     """Each agent's last prompt, which its next is logged as edits to."""
     usage: Usage = Usage()
@@ -194,6 +202,8 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     @property
     def waiting(self) -> bool:
         """Only an answer or a timer can move it on."""
+        if self.backoff is not None:
+            return True
         if self.calls:
             return all(call.held or call.wake_at is not None for call in self.calls.values())
         return bool(self.questions) or (self.round.timer is not None and not self.round.slept)
@@ -201,6 +211,8 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     @property
     def timer(self) -> datetime | None:
         """When the next sleep or backoff ends."""
+        if self.backoff is not None:
+            return self.backoff
         if self.round.timer is not None and not self.round.slept:
             return self.round.timer.wake_at
         return min((call.wake_at for call in self.calls.values() if call.wake_at), default=None)
@@ -214,7 +226,7 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def wake_at(self) -> datetime | None:
-        return min(filter(None, (self.timer, self.deadline)), default=None)
+        return self.backoff or min(filter(None, (self.timer, self.deadline)), default=None)
 
     @property
     def children(self) -> list[ChildCall]:

@@ -55,7 +55,7 @@ def decide(scene: Scene) -> Move | None:
         )
         return _fail(WorkflowError(message, code="MAX_STEPS"))
     try:
-        return _advance(scene, phase)
+        return scene.call("the code of one of its types", _advance, scene, phase)
     except ScaffoldError as error:
         return _recover(scene, phase, error)
 
@@ -113,7 +113,8 @@ def _apply_outcome(scene: Scene, phase: Phase[Any], outcome: Outcome) -> Move:
 def _recipe(scene: Scene, work: Work[Any], outcome: Outcome, item: tuple[Any, ...]) -> Callable[[Any], object]:
     def recipe(draft: Any) -> object:
         if isinstance(work, Agent) and work.transcript and isinstance(outcome.call, AgentCall):
-            work.transcript(msgspec.json.decode(msgspec.json.encode(list(outcome.call.messages))), draft, *item)
+            messages = msgspec.json.decode(msgspec.json.encode(list(outcome.call.messages)))
+            scene.call(f"the transcript of {work.name!r}", work.transcript, messages, draft, *item)
         if work.update is None:
             return None
         output = output_value(scene, work, outcome)
@@ -153,7 +154,10 @@ def _apply_signal(scene: Scene) -> Move:
     try:
         state, patches = _change(scene, "on_signal", lambda draft: on_signal(value, draft))
     except ScaffoldError as error:  # not for on_error: the signal would only fail again in the next phase
-        return _fail(error)
+        if not scene.cursor.signal_refused:
+            return _fail(error)
+        logger.warning("Session %s dropped a signal that was refused twice: %s", scene.session_id, error)
+        return Move(ev.SignalDropped(scene.cursor.signals[0], error.to_dict()))
     return Move(ev.StateUpdated(patches=patches, source="signal"), state)
 
 

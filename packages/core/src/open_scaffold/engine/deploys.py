@@ -11,6 +11,7 @@ from open_scaffold.domain.errors import CannotResume, ScaffoldError, StateError,
 from open_scaffold.domain.state import diff, dump_state, field_names, load_state
 from open_scaffold.domain.usage import Budget
 from open_scaffold.engine.cursor import AgentCall, ChildCall, Cursor, StepCall, ToolRun
+from open_scaffold.engine.user_code import CallbackFault, callback
 
 _KINDS: dict[type, type] = {StepCall: Step, AgentCall: Agent, ChildCall: Subflow}
 
@@ -32,12 +33,13 @@ def upgraded_state(workflow: Workflow[Any], cursor: Cursor, stored: Any) -> tupl
     try:
         if version < workflow.version and workflow.migrate is not None:
             data = dump_state(stored)  # a copy, which migrate may change
-            migrated = workflow.migrate(data, version)
+            migrated = callback("migrate", workflow.migrate, data, version)
             data = dump_state(data if migrated is None else migrated)
         elif version == workflow.version:
             _check_keys(workflow, cursor, stored)
         state = load_state(_with_new_fields(workflow, cursor, data), workflow.state_type)
-    except Exception as error:
+    except Exception as raised:
+        error = (raised.__cause__ if isinstance(raised, CallbackFault) else None) or raised
         fix = (
             "Mend migrate." if version < workflow.version and workflow.migrate else "Raise version, and give a migrate."
         )

@@ -37,6 +37,8 @@ def gist(payload: ev.Payload | None) -> str:
             return {"answer": "applies the answer", "signal": "applies a signal"}.get(source, "applies a result")
         case ev.InputRequested(type=kind):
             return f"asks a question of type {kind}"
+        case ev.SignalDropped():
+            return "drops a signal"
         case ev.TimerStarted():
             return "sleeps"
         case ev.TimerFired():

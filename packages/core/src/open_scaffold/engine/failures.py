@@ -25,6 +25,7 @@ from open_scaffold.domain.errors import (
     caused,
     describe,
 )
+from open_scaffold.engine.user_code import CallbackFault, as_failure, with_origin
 
 logger = logging.getLogger("open_scaffold.failures")
 """For what is also an event, so that a program that shows the log can hide these."""
@@ -38,17 +39,18 @@ def work_error(work: Agent[Any] | Step[Any], item: int | None, cause: BaseExcept
         raise cause  # it stops the run, and fails nothing
     if isinstance(cause, BudgetExceeded | ConfigError | RecordingNotFound):
         return cause
+    reason = str(cause) if isinstance(cause, CallbackFault) else describe(cause)
     typed = cause if isinstance(cause, ScaffoldError) else None
     place = "" if item is None else f" on item {item}"
     error = (AgentError if isinstance(work, Agent) else StepError)(
-        f"{work.kind.capitalize()} {work.name!r} failed{place}: {describe(cause)}",
+        f"{work.kind.capitalize()} {work.name!r} failed{place}: {reason}",
         code=typed.code if typed else None,
         retryable=bool(typed and typed.retryable),
         details={**(typed.details if typed else {}), "name": work.name, **({} if item is None else {"item": item})},
     )
     if typed is not None:
         error.category = typed.category
-    return caused(error, cause)
+    return with_origin(caused(error, cause.__cause__ if isinstance(cause, CallbackFault) else cause))
 
 
 def retry_at(policy: Retry | None, failures: int, cause: BaseException, now: datetime) -> datetime | None:
@@ -59,6 +61,21 @@ def retry_at(policy: Retry | None, failures: int, cause: BaseException, now: dat
         return None
     asked = cause.retry_after if isinstance(cause, ProviderError) else None
     return now + timedelta(seconds=max(policy.delay(failures, random.random()), min(asked or 0, _LONGEST_RETRY_AFTER)))
+
+
+class contained:
+    """Around code that awaits the user's: only the run's own cancellation leaves it as other than an `Exception`."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        if raised is None or isinstance(raised, Exception):
+            return
+        if isinstance(raised, anyio.get_cancelled_exc_class()):
+            raise stray(raised) from raised
+        if not isinstance(raised, BaseExceptionGroup) or anyio.current_effective_deadline() != -math.inf:
+            raise as_failure(raised) from raised
 
 
 def stray(cancellation: BaseException) -> ScaffoldError:

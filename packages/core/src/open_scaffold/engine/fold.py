@@ -25,11 +25,19 @@ Rule = Callable[[Cursor, Any, str], Cursor]
 R = TypeVar("R", bound=Rule)
 C = TypeVar("C", bound=Call)
 _RULES: dict[type[ev.Payload], Rule] = {}
+_PROGRESS = (
+    *(ev.StepCompleted, ev.StepRetried, ev.StepFailed, ev.ToolResult, ev.ToolRetried, ev.InputRequested),
+    *(ev.AgentReplied, ev.AgentCompleted, ev.AgentRetried, ev.AgentFailed, ev.PhaseEntered, ev.PhaseRepeated),
+    *(ev.ChildProgressed, ev.ChildWaiting, ev.ChildCompleted, ev.ChildFailed, ev.TimerStarted),
+)
+"""The events that a session which crashes its process over and over cannot keep logging."""
 
 
 def fold(cursor: Cursor, event: ev.Event) -> Cursor:
     if rule := _RULES.get(type(event.payload)):
         cursor = rule(cursor, event.payload, event.id)
+    if cursor.crashes and isinstance(event.payload, _PROGRESS) and not getattr(event.payload, "external", False):
+        cursor = replace(cursor, crashes=0)
     return replace(cursor, length=event.position + 1, last_id=event.id)
 
 
@@ -72,8 +80,13 @@ def _paused(cursor: Cursor, *_: object) -> Cursor:
 
 
 @_on(ev.WorkflowResumed)
-def _resumed(cursor: Cursor, *_: object) -> Cursor:
-    return replace(cursor, stopped=None, pausing=False, error=None)
+def _resumed(cursor: Cursor, resumed: ev.WorkflowResumed, _: str) -> Cursor:
+    return replace(cursor, stopped=None, pausing=False, error=None, crashes=resumed.crashes, backoff=None)
+
+
+@_on(ev.WorkflowCrashed)
+def _crashed(cursor: Cursor, crashed: ev.WorkflowCrashed, _: str) -> Cursor:
+    return replace(cursor, crashes=crashed.crashes, backoff=crashed.wake_at)
 
 
 @_on(ev.WorkflowCompleted)
@@ -89,6 +102,10 @@ def _aborted(cursor: Cursor, aborted: ev.WorkflowAborted, _: str) -> Cursor:
 @_on(ev.WorkflowFailed)
 def _failed(cursor: Cursor, failed: ev.WorkflowFailed, _: str) -> Cursor:
     """The calls that it failed over open again, with their finished turns and fresh attempts, for a resume to run."""
+    at = cursor.round
+    between_rounds = not (at.active or at.unapplied) and (at.question is None or at.answered)
+    if cursor.signals and between_rounds and cursor.entering is None and failed.error.get("code") != "CRASH_LOOP":
+        cursor = replace(cursor, signal_refused=True)
     for slot in map(slot_of, failed.unfinished):
         now = cursor.round
         call = replace(now.outcome(slot).call, failures=0, wake_at=None)
@@ -153,6 +170,11 @@ def _signalled(cursor: Cursor, signal: ev.SignalReceived, _: str) -> Cursor:
     return replace(cursor, signals=(*cursor.signals, signal.value))
 
 
+@_on(ev.SignalDropped)
+def _without_signal(cursor: Cursor, *_: object) -> Cursor:
+    return replace(cursor, signals=cursor.signals[1:], signal_refused=False)
+
+
 @_on(ev.StateUpdated)
 def _state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
     """An update that does not name its source, as in a log of whole states, settles what is owed next."""
@@ -161,7 +183,7 @@ def _state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
         return replace(cursor, state_version=cursor.version or 1)
     match update.source:
         case "signal":
-            return replace(cursor, signals=cursor.signals[1:])
+            return _without_signal(cursor)
         case "error":
             return _with_round(cursor, route=update.next)
         case "fork" | "deploy":
@@ -170,7 +192,7 @@ def _state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
     if now.response is not None and not now.answered:
         return _with_round(cursor, answered=True)
     if not now.unapplied:
-        return replace(cursor, signals=cursor.signals[1:])
+        return _without_signal(cursor)
     slot = slot_of(update.call) if update.call else now.next_outcome.call.slot
     if now.outcomes[slot] is None:
         raise LookupError(f"call {update.call} has no result to apply")
@@ -344,6 +366,8 @@ def _child_resumed(cursor: Cursor, resumed: ev.ChildResumed, event_id: str) -> C
 def _child_waiting(cursor: Cursor, waiting: ev.ChildWaiting, _: str) -> Cursor:
     call = cursor.calls[waiting.call]
     assert isinstance(call, ChildCall)
+    if not waiting.pending and waiting.wake_at is None:
+        return cursor  # It only wound down, so the parent may not have heard it take its answers yet.
     if untaken := tuple(answer for answer in call.answers if answer.id in waiting.pending):
         return _with_call(cursor, replace(call, answers=untaken))
     return _with_call(
@@ -361,7 +385,15 @@ def _passed_up(cursor: Cursor, passed: Any, _: str) -> Cursor:
 
 @_on(ev.ChildCompleted)
 def _child_completed(cursor: Cursor, completed: ev.ChildCompleted, event_id: str) -> Cursor:
-    return _finished(cursor, Outcome(cursor.calls[completed.call], event_id, completed.state))
+    call = cursor.calls[completed.call]
+    return _finished(cursor, Outcome(call, event_id, completed.state, version=completed.version))
+
+
+@_on(ev.ChildMigrated)
+def _child_migrated(cursor: Cursor, migrated: ev.ChildMigrated, _: str) -> Cursor:
+    now, slot = cursor.round, slot_of(migrated.call)
+    outcome = replace(now.outcome(slot), output=migrated.state, version=migrated.version)
+    return _with_round(cursor, outcomes=now.outcomes.set(slot, outcome))
 
 
 def _begun(cursor: Cursor, call: Call) -> Cursor:

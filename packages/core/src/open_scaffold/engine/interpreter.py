@@ -14,17 +14,16 @@ from msgspec.structs import replace
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import ScaffoldError, StoreError
 from open_scaffold.domain.session import FINAL, Status
-from open_scaffold.engine import failures, inbox
+from open_scaffold.engine import crashes, failures, inbox
 from open_scaffold.engine.agents import run_turn
 from open_scaffold.engine.children import Interpret, pass_down, run_child
 from open_scaffold.engine.cursor import AgentCall, ChildCall, StepCall, order_of
 from open_scaffold.engine.decide import decide
-from open_scaffold.engine.runners import Runners
 from open_scaffold.engine.scene import Move
 from open_scaffold.engine.session import Session
 from open_scaffold.engine.starts import STARTS, restart
 from open_scaffold.engine.steps import run_step
-from open_scaffold.engine.tasks import task_group
+from open_scaffold.engine.tasks import Wakeup, task_group
 from open_scaffold.engine.tools import run_tool
 from open_scaffold.engine.tracing import traced_call, traced_run
 
@@ -58,16 +57,18 @@ class Interpreter:
         unsubscribe = runtime.bus.subscribe(session.id, self._on_bus)
         try:
             with traced_run(session):
-                await self._begin(opening)
+                goes_on = await self._begin(opening)
                 runtime.running[session.id] = session
-                if not journal.cursor.stopped:
+                if goes_on:
                     async with task_group() as self.tasks:
                         session.on_trickle = self._on_trickle
                         await self._loop()
-        except BaseException:
+        except BaseException as raised:
+            # A run that is cancelled has not crashed, and must not be counted as if it had.
+            spared = journal.cursor.crashes and not isinstance(raised, Exception)
             if not journal.broken and journal.info.length:
                 with anyio.CancelScope(shield=True), suppress(ScaffoldError):
-                    await self._commit()  # results that were in hand
+                    await self._commit("queued" if spared else "running")  # results that were in hand
             raise
         finally:
             session.on_trickle = lambda: None
@@ -85,7 +86,8 @@ class Interpreter:
         if journal.cursor.stopped == "aborted":
             await inbox.abort_children(runtime, journal.cursor)
 
-    async def _begin(self, opening: list[Move]) -> None:
+    async def _begin(self, opening: list[Move]) -> bool:
+        """Gives whether the session can go on now."""
         session, journal = self.session, self.journal
         before = journal.cursor
         if session.observation is not None:
@@ -93,17 +95,37 @@ class Interpreter:
         await self._take_letters()
         if journal.cursor.pausing:  # nothing is in flight yet
             session.play(Move(ev.WorkflowPaused()))
-        if session.driver.revives if journal.cursor.stopped else journal.info.status == "interrupted":
+        if journal.cursor.stopped and session.driver.revives:
             session.play(Move(ev.WorkflowResumed()))
-        if not journal.cursor.stopped:
+        admitted = not journal.cursor.stopped and self._get_past_crashes(was_stopped=before.stopped is not None)
+        if admitted:
             for move in opening:
                 session.play(move)
-        await self._commit()
+        await self._commit("running" if admitted else "queued")
         session.driver.opened(session.id, before.asked_at if before.questions else before.length)
+        return admitted and not journal.cursor.stopped
+
+    def _get_past_crashes(self, *, was_stopped: bool) -> bool:
+        session, admits = self.session, self.session.driver.admits_suspect
+        interrupted = self.journal.info.status == "interrupted" and not was_stopped
+        if admits is None:  # Whoever calls `resume` has chosen this session, and is not kept waiting.
+            if interrupted or session.cursor.backoff:
+                session.play(Move(ev.WorkflowResumed()))
+            return True
+        now = session.runtime.clock.now()
+        if interrupted:
+            session.play(crashes.after_crash(session.cursor, now))
+        cursor = session.cursor
+        if cursor.stopped or cursor.crashes < crashes.SUSPECT_AT:
+            return not cursor.stopped
+        if (cursor.backoff or now) > now or not admits(cursor.crashes):
+            return False
+        if cursor.backoff:
+            session.play(Move(ev.WorkflowResumed(cursor.crashes)))
+        return True
 
     async def _loop(self) -> None:
         session, journal = self.session, self.journal
-        runners = Runners(self.tasks, session.runtime.loop, self._work)
         while True:
             async with session.runtime.turnstile:
                 await self._time_out_questions()
@@ -125,7 +147,7 @@ class Interpreter:
                 self.running.difference_update(starts)
             else:
                 for call_id in starts:
-                    runners.start(call_id)
+                    self.tasks.start_soon(self._work, call_id)
             if more:
                 await anyio.lowlevel.checkpoint()
             elif self.running or session.wakeup.is_set or self._waits():
@@ -189,6 +211,16 @@ class Interpreter:
         session.play(replace(move, caused_by=call.event_id))
         self.running.discard(call_id)
         session.wakeup.set()
+        if session.runtime.loop.task_was_cancelled():
+            await self._absorb_cancellation()
+
+    async def _absorb_cancellation(self) -> None:
+        """A call may cancel its own task as it returns, and a task that ends cancelled takes its group with it."""
+        loop = self.session.runtime.loop
+        loop.soon((turn := Wakeup(loop)).set)
+        while not turn.is_set:
+            with suppress(ScaffoldError), failures.contained():
+                return await turn.wait()
 
     async def _commit(self, status: Status = "running") -> None:
         session = self.session

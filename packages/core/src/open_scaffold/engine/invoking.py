@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import anyio
 
 from open_scaffold.domain.definitions.checks import is_async
-from open_scaffold.domain.errors import ScaffoldError
+from open_scaffold.domain.errors import ScaffoldError, StoreError
 from open_scaffold.engine.context import Context, current
 from open_scaffold.engine.cursor import Call
-from open_scaffold.engine.failures import stray
+from open_scaffold.engine.failures import contained
 from open_scaffold.engine.session import Session
+from open_scaffold.engine.user_code import from_elsewhere
 
 _on_threads: list[str] = []
 """The keys of the calls whose threads are alive. A thread cannot be stopped, and may outlive its runtime."""
@@ -30,48 +32,51 @@ async def invoke(
     context = Context(session, call)
     token = current.set(context)
     try:
-        if not is_async(function):
-            return await _on_thread(session, context.key, lambda: function(*arguments, **keywords), timeout)
-        if timeout is None:
-            return await function(*arguments, **keywords)
-        with anyio.move_on_after(timeout):
-            return await function(*arguments, **keywords)
+        with contained():
+            if not is_async(function):
+                return await _on_thread(session, context.key, lambda: function(*arguments, **keywords), timeout)
+            if timeout is None:
+                return await function(*arguments, **keywords)
+            with anyio.move_on_after(timeout):
+                return await function(*arguments, **keywords)
         raise _timed_out(timeout)
-    except anyio.get_cancelled_exc_class() as cancellation:
-        raise stray(cancellation) from cancellation
-    except ExceptionGroup as group:
-        if (only := _only_error(group)) is None:
-            raise
-        raise only from only.__cause__  # a task group's wrapper would hide both its text and its `retryable`
-    except SystemExit as exit:
-        raise ScaffoldError(f"it called sys.exit({exit.code!r}).", code="EXITED") from exit
+    except Exception as raised:
+        error = _only_error(raised) or raised  # A task group's wrapper would hide both its text and its `retryable`.
+        if isinstance(error, StoreError) and not (error.retryable and error in session.runtime.sessions._faults):
+            raise from_elsewhere(error) from error
+        raise error from error.__cause__
     finally:
         context._ended = True
         current.reset(token)
 
 
 async def _on_thread(session: Session, key: str, function: Callable[[], Any], timeout: float | None) -> Any:
-    abandoned = False
+    places, loop = session.runtime.threads, session.runtime.loop
+    begun = threading.Lock()  # Whoever takes it, the thread or the caller giving up, gives the place back.
 
     def tracked() -> tuple[Any]:
+        if not begun.acquire(blocking=False):
+            return (None,)
         _on_threads.append(key)
         try:
             # In a tuple, because trio refuses a coroutine as a thread's result, and a lambda may return one.
-            return (None if abandoned else function(),)
+            return (function(),)
         finally:
             _on_threads.remove(key)
+            loop.from_thread(places.release)
 
     while key in _on_threads:  # an earlier attempt timed out, but still runs
         await anyio.sleep(0.01)
-    async with session.runtime.threads:  # taken first, so that time in the queue does not count
+    await places.acquire()  # before the timeout begins, so that time in the queue does not count
+    with anyio.move_on_after(timeout):
         try:
-            with anyio.move_on_after(timeout):
-                (result,) = await anyio.to_thread.run_sync(
-                    tracked, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
-                )
-                return await result if inspect.isawaitable(result) else result
+            (result,) = await anyio.to_thread.run_sync(
+                tracked, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+            )
         finally:
-            abandoned = True
+            if begun.acquire(blocking=False):
+                places.release()
+        return await result if inspect.isawaitable(result) else result
     raise _timed_out(timeout)
 
 

@@ -143,7 +143,7 @@ class Journal:
                 return ev.SignalReceived(letter.value)
             case "pause" if not cursor.stopped and not cursor.pausing:
                 return ev.WorkflowPausing()
-            case "resume" if cursor.stopped or cursor.pausing:
+            case "resume" if cursor.stopped or cursor.pausing or cursor.backoff:
                 return ev.WorkflowResumed()
             case "abort":
                 return ev.WorkflowAborted(letter.value or "", sorted(cursor.calls, key=order_of))

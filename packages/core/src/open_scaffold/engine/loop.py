@@ -5,14 +5,13 @@ cancellation could stop it half way through a commit that other sessions share.
 
 Latches: a step waits three times, and anyio's event looks the loop up afresh for each, at thrice the cost.
 
-The current task: asyncio lets anyone cancel it, which matters where calls share one.
+The current task: asyncio lets a step cancel its own, which must not stop the session.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import sys
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
@@ -31,9 +30,6 @@ class Latch(Protocol):
 
 class Loop(Protocol):
     def latch(self) -> Latch: ...
-
-    def task_holders(self) -> int:
-        """A count that rises when something keeps the means to cancel the current task."""
 
     def task_was_cancelled(self) -> bool:
         """Directly, and not through a scope."""
@@ -72,9 +68,6 @@ class _AsyncioLoop:
     def latch(self) -> Latch:
         return _AsyncioLatch(self._loop.create_future())
 
-    def task_holders(self) -> int:
-        return sys.getrefcount(asyncio.current_task(self._loop))
-
     def task_was_cancelled(self) -> bool:
         task = asyncio.current_task(self._loop)
         return task is not None and task.cancelling() > 0
@@ -99,9 +92,6 @@ class _TrioLoop:
 
     def latch(self) -> Latch:
         return self._trio.Event()
-
-    def task_holders(self) -> int:
-        return 0  # only a scope can be cancelled, and it ends with the call
 
     def task_was_cancelled(self) -> bool:
         return False

@@ -10,16 +10,17 @@ import anyio
 import msgspec
 from returns.result import Failure, Success
 
-from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError, describe, suggest
+from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError, StoreError, describe, suggest
 from open_scaffold.domain.messages import ModelRequest, Reply
 from open_scaffold.domain.tokens import estimated_usage
 from open_scaffold.domain.usage import Budget, Usage
-from open_scaffold.engine.failures import stray
+from open_scaffold.engine.failures import contained
 from open_scaffold.engine.ignored_text import IgnoredText
 from open_scaffold.engine.limits import Limit, Limiter
 from open_scaffold.engine.playback import not_recorded, request_bytes, request_key
 from open_scaffold.engine.prices import Price, PriceList, unpriced
 from open_scaffold.engine.replies import Tap, normalised
+from open_scaffold.engine.user_code import from_elsewhere
 from open_scaffold.services.clock import Clock
 from open_scaffold.services.provider import Provider, Stream
 from open_scaffold.services.recorder import ProviderRecorder, Recording
@@ -168,20 +169,20 @@ async def _ask(provider: Provider, request: ModelRequest, stream: Stream, timeou
 
 async def _call(provider: Provider, request: ModelRequest, stream: Stream) -> Reply:
     try:
-        result = await provider.complete(request, stream)
-    except anyio.get_cancelled_exc_class() as cancellation:
-        raise stray(cancellation) from cancellation
+        with contained():
+            result = await provider.complete(request, stream)
     except Exception as raised:
         error: BaseException = raised
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, ScaffoldError):
+        if isinstance(error, ScaffoldError) and not isinstance(error, StoreError):
             raise error from error.__cause__
         raise ProviderError("PROVIDER_FAILED", f"The provider of {request.model!r} raised {describe(error)}") from error
     if isinstance(result, Success) and isinstance(reply := result.unwrap(), Reply):
         return reply
     if isinstance(result, Failure) and isinstance(result.failure(), ScaffoldError):
-        raise result.failure()
+        error = result.failure()
+        raise from_elsewhere(error) if isinstance(error, StoreError) else error
     raise ProviderError(
         "PROVIDER_FAILED",
         f"{type(provider).__name__}.complete must return Success(Reply) or Failure(ScaffoldError), not {result!r:.200}",

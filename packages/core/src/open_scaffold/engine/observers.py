@@ -21,7 +21,7 @@ from open_scaffold.domain.state import to_json
 from open_scaffold.engine.asking import was_refused
 from open_scaffold.engine.cursor import AgentCall, slot_of
 from open_scaffold.engine.decide import output_value
-from open_scaffold.engine.failures import stray
+from open_scaffold.engine.failures import contained
 from open_scaffold.engine.loop import running_loop
 from open_scaffold.engine.session import Session
 from open_scaffold.engine.tasks import Wakeup, task_group
@@ -113,11 +113,9 @@ class Observation:
                 logger.exception("The observer's %s failed; the run goes on.", method)
 
     async def _call(self, method: str, *arguments: Any) -> Any:
-        try:
+        with contained():
             result = getattr(self._observer, method)(*arguments)
             return await result if inspect.isawaitable(result) else result
-        except anyio.get_cancelled_exc_class() as cancellation:
-            raise stray(cancellation) from cancellation
 
     async def _ask(self, request: InputRequest) -> None:
         if request.id not in self._unanswered:

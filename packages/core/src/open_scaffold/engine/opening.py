@@ -6,10 +6,11 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import anyio
 import attrs
+from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.updates import Append, Assign
@@ -29,8 +30,8 @@ from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.state import dump_state, known_types, load_state, produce, to_json
 from open_scaffold.domain.usage import Budget
 from open_scaffold.domain.values import load_value, plain, store_value
-from open_scaffold.engine.cursor import Cursor
-from open_scaffold.engine.deploys import configuration, continuation, upgraded_state
+from open_scaffold.engine.cursor import ChildCall, Cursor
+from open_scaffold.engine.deploys import configuration, continuation, current_name, upgraded_state
 from open_scaffold.engine.history import CURSOR, STATE
 from open_scaffold.engine.journal import Journal
 from open_scaffold.engine.scene import Move, Scene
@@ -125,7 +126,8 @@ async def _open_stored(runtime: Runtime, order: Order, info: SessionInfo) -> tup
             await check_children(runtime, workflow, info, thorough=False)
         if update is not None:  # the state is ahead of the log until this is played, so no snapshot may take it yet
             journal.state_mark = Mark(cursor.length)
-        return session, [Move(payload) for payload in (update, config) if payload is not None]
+        migrations = await _migrate_finished_children(runtime, workflow, cursor)
+        return session, [Move(payload) for payload in (update, config, *migrations) if payload is not None]
     except BaseException:
         await journal.release()
         raise
@@ -138,6 +140,30 @@ async def check_resumable(runtime: Runtime, workflow: Workflow[Any], info: Sessi
         upgraded_state(workflow, cursor, (await runtime.history.load(STATE, info))[0])
         if cursor.stopped not in FINAL:
             continuation(workflow, cursor, None)
+            await _migrate_finished_children(runtime, workflow, cursor)
+
+
+async def _migrate_finished_children(runtime: Runtime, workflow: Workflow[Any], cursor: Cursor) -> list[ev.Payload]:
+    """A child that has ended is never opened again, but its state may still be waiting for the parent's update."""
+    migrations: list[ev.Payload] = []
+    waiting = cursor.round.outcomes if cursor.round.unapplied and cursor.round.route is None else ()
+    for outcome in waiting:
+        if outcome is None or outcome.error is not None or not isinstance(call := outcome.call, ChildCall):
+            continue
+        works = workflow.phases[current_name(workflow, cursor, cursor.phase or "")].works
+        child = cast("Subflow[Any]", works[call.slot % len(works)]).workflow
+        if outcome.version == child.version and dump_state(child.initial_state).keys() <= outcome.output.keys():
+            continue
+        info = (await runtime.store.get(call.session_id)).value_or(None)
+        own = (await runtime.history.load(CURSOR, info))[0] if info else Cursor()
+        version = outcome.version or own.state_version or child.version
+        try:
+            state, update = upgraded_state(child, replace(own, state_version=version), outcome.output)
+        except CannotResume as error:
+            raise CannotResume(f"In child {child.name!r} ({call.session_id}): {error.message}") from error
+        if update is not None or outcome.version is None:
+            migrations.append(ev.ChildMigrated(call.id, dump_state(state), child.version))
+    return migrations
 
 
 async def check_children(runtime: Runtime, workflow: Workflow[Any], info: SessionInfo, *, thorough: bool) -> None:

@@ -15,6 +15,7 @@ from open_scaffold.engine.advancing import advance
 from open_scaffold.engine.history import History
 from open_scaffold.engine.loop import running_loop
 from open_scaffold.engine.models import Mode, Models
+from open_scaffold.engine.quarantine import Quarantine
 from open_scaffold.engine.session import Place, Session
 from open_scaffold.engine.sessions import Sessions
 from open_scaffold.engine.tasks import Turnstile
@@ -66,6 +67,7 @@ class Runtime:
         self.toolsets = Toolsets(tasks)
         self.running: dict[str, Session] = {}
         self.threads = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
+        self.quarantine = Quarantine()
         self.turnstile = Turnstile(self.loop, _DECIDING_AT_ONCE)
         self.loop_token = anyio.lowlevel.current_token()
 

@@ -11,10 +11,11 @@ import msgspec
 from open_scaffold.domain.definitions.phases import Phase
 from open_scaffold.domain.definitions.work import Work
 from open_scaffold.domain.definitions.workflows import Workflow
-from open_scaffold.domain.errors import ScaffoldError, WorkflowError, describe
+from open_scaffold.domain.errors import ScaffoldError, WorkflowError, caused
 from open_scaffold.domain.events import Payload
 from open_scaffold.domain.values import load_at
 from open_scaffold.engine.cursor import Cursor
+from open_scaffold.engine.user_code import CallbackFault, callback, with_origin
 
 T = TypeVar("T")
 
@@ -58,12 +59,14 @@ class Scene(msgspec.Struct, frozen=True):
             return ()
         return (load_at(fanout.items, fanout.shapes, index, self.workflow.known_types),)
 
-    def call(self, name: str, callback: Callable[..., T], *arguments: Any) -> T:
+    def call(self, name: str, function: Callable[..., T], *arguments: Any) -> T:
         """Call one of the phase's callbacks, so that whatever it raises is typed."""
         try:
-            return callback(*arguments)
-        except ScaffoldError:
+            return callback(name, function, *arguments)
+        except ScaffoldError as error:
+            with_origin(error)
             raise
-        except Exception as error:
+        except CallbackFault as fault:
             place = f"phase {self.cursor.phase!r}" if self.cursor.phase else f"workflow {self.workflow.name!r}"
-            raise WorkflowError(f"In {place}, {name} raised {describe(error)}", code="CALLBACK_FAILED") from error
+            failure = WorkflowError(f"In {place}, {fault}", code="CALLBACK_FAILED")
+            raise with_origin(caused(failure, fault.__cause__)) from fault.__cause__

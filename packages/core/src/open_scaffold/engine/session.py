@@ -44,6 +44,8 @@ class Driver:
     committed: Callable[[list[ev.Event]], None] = lambda events: None
     parent: Session | None = None
     place: Place | None = None
+    admits_suspect: Callable[[int], bool] | None = None
+    """A worker's: asked, with its count of crashes, whether a session that must run apart is apart now."""
 
 
 class Session:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import inspect
 import os
 import typing
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +25,7 @@ from open_scaffold.domain.errors import (
     SessionFinished,
     SessionNotFound,
     StateError,
+    StoreError,
     WaitTimeout,
     suggest,
 )
@@ -44,15 +48,38 @@ from open_scaffold.services.store import SessionQuery
 if TYPE_CHECKING:
     from open_scaffold.engine.runtime import Runtime
 
+T = typing.TypeVar("T")
 _STATUSES: tuple[Status, ...] = typing.get_args(Status)
 
 
+def _noting_faults(cls: type[T]) -> type[T]:
+    """A step that raises a `StoreError` may have met it here, or at some other database. `_faults` tells which."""
+
+    def noting(method: Any) -> Any:
+        @functools.wraps(method)
+        async def noted(self: Sessions, /, *arguments: Any, **keywords: Any) -> Any:
+            try:
+                return await method(self, *arguments, **keywords)
+            except StoreError as error:
+                self._faults.add(error)
+                raise
+
+        return noted
+
+    for name, method in inspect.getmembers(cls, inspect.iscoroutinefunction):
+        if not name.startswith("_"):
+            setattr(cls, name, noting(method))
+    return cls
+
+
+@_noting_faults
 class Sessions:
     """A child belongs to its parent: `respond`, `pause`, `resume` and `abort` go to the session at the top."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._store = runtime.store
+        self._faults: weakref.WeakSet[StoreError] = weakref.WeakSet()
 
     async def start(
         self,

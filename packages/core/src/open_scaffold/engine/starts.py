@@ -23,6 +23,7 @@ from open_scaffold.engine.asking import question_id
 from open_scaffold.engine.cursor import AgentCall, Call, ChildCall, Cursor, ToolRun
 from open_scaffold.engine.failures import work_error
 from open_scaffold.engine.scene import Move, Scene
+from open_scaffold.engine.user_code import callback, setting
 
 STARTS = (ev.StepStarted, ev.AgentStarted, ev.AgentContinued, ev.ToolCalled, ev.ChildStarted, ev.ChildResumed)
 
@@ -88,7 +89,7 @@ def _start_turn(scene: Scene, agent: Agent[Any], call: str, item: int | None, ea
 
 
 def _model(agent: Agent[Any], arguments: tuple[Any, ...]) -> str:
-    model = resolve(agent.model, *arguments)
+    model = setting("model", agent.model, *arguments)
     if not isinstance(model, str):
         raise DefinitionError(f"model gave {model!r}, not text such as 'openai:gpt-6.1-terra'.")
     return storable(model)
@@ -111,9 +112,9 @@ def _with_prompt(scene: Scene, agent: Agent[Any], started: ev.AgentStarted) -> e
 
 def _prompt_text(agent: Agent[Any], arguments: tuple[Any, ...]) -> str:
     """The prompt as JSON, exactly as the fold will write it."""
-    given = resolve(agent.prompt, *arguments)
-    system = to_json(resolve(agent.system, *arguments), str | None, where="the system prompt")
-    given = list(given) if isinstance(given, Iterator) else given
+    given = setting("prompt", agent.prompt, *arguments)
+    system = to_json(setting("system", agent.system, *arguments), str | None, where="the system prompt")
+    given = callback("prompt", list, given) if isinstance(given, Iterator) else given
     try:
         return msgspec.json.encode(Prompt(as_messages(given), system)).decode()
     except UnicodeEncodeError:

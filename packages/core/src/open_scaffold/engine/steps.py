@@ -6,7 +6,7 @@ import time
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.work import Step
-from open_scaffold.domain.errors import StateError
+from open_scaffold.domain.errors import ScaffoldError
 from open_scaffold.domain.values import store_value
 from open_scaffold.engine.cursor import StepCall
 from open_scaffold.engine.failures import report, retry_at, work_error
@@ -30,8 +30,13 @@ async def run_step(session: Session, call: StepCall) -> Move:
             return Move(ev.StepRetried(call.id, step.name, error.to_dict(), attempt, wake_at, call.item))
         return Move(ev.StepFailed(call.id, step.name, error.to_dict(), attempt, call.item), error=error)
     try:
-        output, shape = store_value(value, step.output, scene.workflow.known_types, f"the output of step {step.name!r}")
-    except StateError as refusal:
+        where = f"the output of step {step.name!r}"
+        output, shape = scene.call(
+            f"the type of {where}", store_value, value, step.output, scene.workflow.known_types, where
+        )
+    except ScaffoldError as refusal:
+        refusal.args = (f"{refusal.message} The step has run, and a resume will run it again.",)
+        refusal.message = refusal.args[0]
         report(session.id, refusal, attempt, None)
         return Move(ev.StepFailed(call.id, step.name, refusal.to_dict(), attempt, call.item), error=refusal)
     return Move(ev.StepCompleted(call.id, step.name, output, shape, call.item, elapsed_ms(began)))

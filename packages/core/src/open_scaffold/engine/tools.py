@@ -19,12 +19,13 @@ from open_scaffold.domain.state import to_json
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import plain
 from open_scaffold.engine.cursor import Call, ToolRun
-from open_scaffold.engine.failures import report, retry_at
+from open_scaffold.engine.failures import contained, report, retry_at
 from open_scaffold.engine.invoking import invoke
 from open_scaffold.engine.scene import Move
 from open_scaffold.engine.session import Session
 from open_scaffold.engine.starts import ask_approval
 from open_scaffold.engine.steps import elapsed_ms
+from open_scaffold.engine.user_code import callback, with_origin
 
 logger = logging.getLogger("open_scaffold")
 
@@ -38,7 +39,7 @@ async def tools_of(session: Session, agent: Agent[Any], call: Call) -> Mapping[s
     given, where = agent.tools, f"Agent {agent.name!r}"
     if callable(given):
         scene = session.scene()
-        given = as_tools(where, given(scene.state, *scene.item(call.item)))
+        given = as_tools(where, callback("tools", given, scene.state, *scene.item(call.item)))
     if isinstance(call, ToolRun):  # a function runs even while another tool's server is down
         given = [each for each in given if isinstance(each, Tool) and each.name == call.name] or given
     tools: list[Tool] = []
@@ -62,7 +63,7 @@ def approvals(tools: Mapping[str, Tool], requests: Sequence[ToolCall]) -> list[e
 
 def _needs_approval(tool: Tool, keywords: dict[str, Any]) -> bool:
     try:
-        return tool.needs_approval(keywords)
+        return callback("approval", tool.needs_approval, keywords)
     except Exception:
         logger.exception("The approval rule of tool %r raised, so a person is asked.", tool.name)
         return True
@@ -87,14 +88,14 @@ async def run_tool(session: Session, run: ToolRun) -> Move:
         value = await invoke(session, run, tool.run, (), keywords, tool.timeout)
     except Exception as cause:
         attempt, code = run.failures + 1, cause.code if isinstance(cause, ScaffoldError) else None
-        error = caused(ToolError(f"Tool {run.name!r} failed: {describe(cause)}", code=code), cause)
+        error = with_origin(caused(ToolError(f"Tool {run.name!r} failed: {describe(cause)}", code=code), cause))
         wake_at = retry_at(retry, attempt, cause, session.runtime.clock.now())
         report(session.id, error, attempt, wake_at)
         if wake_at is not None:
             return Move(ev.ToolRetried(run.id, run.name, error.to_dict(), attempt, wake_at))
         return _result(run, told(cause.message if isinstance(cause, ToolError) else error.message), True, began)
     try:
-        return _result(run, _content(value), False, began)
+        return _result(run, callback("its type", _content, value), False, began)
     except Exception as refusal:
         logger.warning("Session %s: the result of tool %r cannot be stored: %s", session.id, run.name, refusal)
         return _result(run, f"The tool ran, but its result cannot be stored: {told(describe(refusal))}", True, began)
@@ -113,7 +114,8 @@ def _bind(tools: Mapping[str, Tool], name: str, arguments: dict[str, Any] | str)
     if isinstance(arguments, str):
         raise ToolError(f"The arguments are not a JSON object: {arguments[:500]}", code="INVALID_ARGUMENTS")
     try:
-        return tools[name], tools[name].parse(arguments)
+        with contained():
+            return tools[name], tools[name].parse(arguments)
     except Exception as error:
         raise ToolError(f"Wrong arguments: {describe(error)}", code="INVALID_ARGUMENTS") from error
 

@@ -36,6 +36,7 @@ _VERDICTS = (
     ev.FanoutStarted,
     ev.TimerStarted,
     ev.TimerFired,
+    ev.SignalDropped,
     ev.WorkflowCompleted,
     ev.WorkflowFailed,
 )
@@ -146,7 +147,8 @@ class _Replay:
     def _is_decision(self, before: Cursor, event: ev.Event) -> bool:
         payload = event.payload
         if isinstance(payload, ev.WorkflowFailed):  # one that was resumed from is over, and perhaps mended
-            return before.state_version is not None and event.position == self._info.length - 1
+            last = event.position == self._info.length - 1
+            return before.state_version is not None and last and payload.error.get("code") != "CRASH_LOOP"
         if isinstance(payload, (*_FIRST_STARTS, ev.AgentFailed, ev.ChildFailed)):
             new_prompt = isinstance(payload, ev.AgentStarted) and (payload.prompt or payload.edits) is not None
             return payload.call not in before.calls or new_prompt

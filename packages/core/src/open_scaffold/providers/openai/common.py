@@ -9,12 +9,11 @@ from typing import Any
 import attrs
 
 from open_scaffold.domain.messages import File, ModelRequest, ToolCall
+from open_scaffold.domain.outputs import REPAIR_REQUEST
 from open_scaffold.providers.hosted import tool_arguments
 from open_scaffold.providers.hosts import Host
 
 TOOL_OPTIONS = ("tools", "tool_choice", "parallel_tool_calls")
-_REPAIR = "Reply again, with only JSON that fits the schema."
-"""How the runtime ends the message that sends a misfit output back."""
 
 
 @attrs.frozen
@@ -30,7 +29,7 @@ class Asking:
     def of(cls, request: ModelRequest, host: Host) -> Asking:
         if host.format_beside_tools or not request.tools or request.output_schema is None:
             return cls()
-        if any(last.role == "user" and last.text.endswith(_REPAIR) for last in request.messages[-1:]):
+        if any(last.role == "user" and last.text.endswith(REPAIR_REQUEST) for last in request.messages[-1:]):
             # The model has answered, and only the form of its answer is still wrong.
             return cls(offers_tools=False, tells_schema=True)
         # A small model that sees the schema before any tool's result invents an answer to fit it.
