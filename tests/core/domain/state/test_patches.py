@@ -75,3 +75,15 @@ def test_state_at_each_position():
     for position in (-1, 6):
         with pytest.raises(InvalidInput, match="from 0 to 5"):
             compute_state_at(events, position)
+
+
+@pytest.mark.parametrize("seed", [[1] * 2000, ["x" * 2000], [{"key": {}}]])
+def test_copies_that_blow_a_document_up_are_refused(seed):
+    with pytest.raises(StateError, match="more than 64 MiB"):
+        apply_patches({"xs": seed}, [{"op": "copy", "from": "/xs", "path": "/xs/-"}] * 40)
+
+
+def test_copies_cannot_nest_a_document_without_limit():
+    patches = [{"op": "copy", "from": "/0", "path": "/0" * (2**n + 1)} for n in range(12)]
+    with pytest.raises(StateError, match="100 levels"):
+        apply_patches([[]], patches)

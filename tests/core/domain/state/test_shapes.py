@@ -1,5 +1,4 @@
 import json
-from dataclasses import make_dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
@@ -8,7 +7,6 @@ from pathlib import Path
 import pytest
 from pyrsistent import pmap, pvector
 
-from open_scaffold.domain.errors import StateError
 from open_scaffold.domain.state import freeze, known_types, pack, unpack
 from tests.core.domain.state import kinds
 from tests.core.domain.state.kinds import Color, Data, Item, filled, outline
@@ -37,8 +35,10 @@ def test_a_value_comes_back_through_json(value):
 
 def test_shapes_are_compact():
     assert pack({"a": [1, None]}, {}) == ({"a": [1, None]}, None)
-    assert pack([Item()] * 100, KNOWN)[1] == ["list", "@Item"]
-    assert pack([Item(), None, Item()], KNOWN)[1] == ["list", "@Item", {"1": None}]
+    item = pack(Item(), KNOWN)[1]
+    assert item.startswith(f"@{kinds.__name__}:Item#")
+    assert pack([Item()] * 100, KNOWN)[1] == ["list", item]
+    assert pack([Item(), None, Item()], KNOWN)[1] == ["list", item, {"1": None}]
 
 
 def test_parts_of_read_only_state_come_back_ordinary():
@@ -46,29 +46,9 @@ def test_parts_of_read_only_state_come_back_ordinary():
     assert outline(items) == outline(filled()["items"])
 
 
-def test_only_known_classes_are_written_or_read():
-    with pytest.raises(StateError, match=r"the items at /0: the class Item is not declared.*`output=`"):
-        pack([Item()], {}, where="the items")
-    with pytest.raises(StateError, match="does not declare"):
-        unpack("ls", "@os.system", KNOWN)
-
-
-def test_functions_tell_their_classes():
-    Local = make_dataclass("Local", [("n", int)])
-
-    def annotated(state) -> "list[Item]":
+def test_functions_tell_the_classes_that_they_annotate():
+    def annotated(state: "Missing") -> "list[Item]":  # noqa: F821
         return []
 
-    def helper():
-        return Local(1)
-
-    assert known_types(functions=[annotated]) == {"Item": Item, "Color": Color}
-    assert known_types(functions=[lambda: [Color(text) for text in "ab"]]) == {"Color": Color}
-    assert known_types(functions=[lambda: kinds.Color.RED]) == {"Color": Color}
-    assert known_types(functions=[partial(lambda n: helper(), 1), None, len]) == {"Local": Local}
-
-
-def test_namesakes_are_told_apart_in_any_order():
-    first, second = make_dataclass("Row", [("a", int)]), make_dataclass("Row", [("b", int)])
-    stored = pack([first(1), second(2)], known_types(first, second))
-    assert unpack(*stored, known_types(second, first)) == [first(1), second(2)]
+    assert set(known_types(functions=[partial(annotated), len])) == {Item, Color}
+    assert known_types(functions=[lambda: Color("a")]) == ()

@@ -1,14 +1,14 @@
 """The logged form of values whose type may not be declared."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from open_scaffold.domain.errors import StateError
-from open_scaffold.domain.state import from_json, pack, to_json, unpack
-
-Known = Mapping[str, type]
+from open_scaffold.domain.state import Known, from_json, pack, to_json, unpack
+from open_scaffold.domain.tables import table_builtins
 
 
 def store_value(value: Any, declared: Any, known: Known, where: str) -> tuple[Any, Any]:
@@ -33,19 +33,35 @@ def load_at(values: Sequence[Any], shapes: Sequence[Any], index: int, known: Kno
     return unpack(values[index], shapes[index % len(shapes)] if shapes else None, known)
 
 
-def plain(value: Any, where: str) -> Any:
-    """The JSON form of a value that is not meant to come back as its type: an answer, a signal, a tool's result."""
+def plain(value: Any, where: str, *, gaps: bool = False) -> Any:
+    """The JSON form of a value that is not meant to come back as its type: an answer, a signal, a tool's result.
+
+    With `gaps`, NaN is the empty cell of a table, and becomes None; infinity becomes text.
+    """
     try:
         return to_json(value, where=where)
     except StateError as refusal:
         try:
             builtins = msgspec.to_builtins(value, str_keys=True, enc_hook=_builtins)
+            builtins = _with_gaps(builtins) if gaps else builtins
         except (TypeError, ValueError, RecursionError):
             raise refusal from None
     return to_json(builtins, where=where)
 
 
+def _with_gaps(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _with_gaps(part) for key, part in data.items()}
+    if isinstance(data, list | tuple):
+        return [_with_gaps(part) for part in data]
+    if isinstance(data, float) and not math.isfinite(data):
+        return None if math.isnan(data) else str(data)
+    return data
+
+
 def _builtins(value: Any) -> Any:
+    if type(value).__module__.partition(".")[0] in ("numpy", "pandas"):
+        return table_builtins(value)
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if isinstance(value, Mapping):

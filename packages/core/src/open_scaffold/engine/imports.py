@@ -16,6 +16,7 @@ from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import FormatError, InvalidInput, ScaffoldError
 from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.state import apply_in_place, apply_patches
+from open_scaffold.domain.state.codec import Meter
 from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.export_format import Entry, Line, read_line
 from open_scaffold.engine.exports import OnProgress, refuse_database
@@ -136,6 +137,7 @@ class _Log:
         self.edited_start: int | None = None
         """The line of a changed first state. It is excused if the log turns out to be rewritten to whole states."""
         self._state: Any = None
+        self._copies = Meter()
 
     def add(self, event: ev.Event, line: int, *, edited: bool) -> None:
         payload, cursor = event.payload, self.cursor
@@ -179,7 +181,7 @@ class _Log:
         elif self._state is None or not isinstance(update.patches, list):
             raise FormatError("The first state:updated must hold a state, and each later one a state or patches.")
         else:
-            self._state = apply_in_place(self._state, update.patches)
+            self._state = apply_in_place(self._state, update.patches, self._copies)
         if not isinstance(self._state, dict):
             raise FormatError("The state must be an object.")
 

@@ -27,7 +27,7 @@ from open_scaffold.domain.errors import (
     suggest,
 )
 from open_scaffold.domain.session import FINAL, SessionInfo, Status
-from open_scaffold.domain.state import dump_state, known_types, load_state, produce, to_json
+from open_scaffold.domain.state import Known, dump_state, load_state, produce, to_json
 from open_scaffold.domain.usage import Budget
 from open_scaffold.domain.values import load_value, plain, store_value
 from open_scaffold.engine.cursor import ChildCall, Cursor
@@ -224,7 +224,7 @@ def _first_moves(session: Session, order: Order, started: ev.WorkflowStarted) ->
     )
 
 
-def first_state(scene: Scene, started: ev.WorkflowStarted, known: Mapping[str, type]) -> Any:
+def first_state(scene: Scene, started: ev.WorkflowStarted, known: Known) -> Any:
     workflow, start = scene.workflow, scene.workflow.start
     try:
         value = load_value(started.input, started.shape, workflow.input, known, "the input")
@@ -236,17 +236,10 @@ def first_state(scene: Scene, started: ev.WorkflowStarted, known: Mapping[str, t
         raise misfit(workflow, "input", error) from error
 
 
-def _known(order: Order) -> Mapping[str, type]:
+def _known(order: Order) -> Known:
     parent = order.driver.parent
-    inherited = parent.workflow.known_types if parent else {}
-    return {**inherited, **order.workflow.known_types, **_own_type(order.input)}
-
-
-def _own_type(value: Any) -> Mapping[str, type]:
-    if type(value).__module__ != "builtins":
-        with suppress(StateError):
-            return known_types(type(value))
-    return {}
+    inherited = parent.workflow.known_types if parent else ()
+    return (*inherited, *order.workflow.known_types)
 
 
 def _stored_input(order: Order) -> tuple[Any, Any]:

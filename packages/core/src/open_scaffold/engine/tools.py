@@ -148,7 +148,7 @@ def _parts(given: Sequence[Any]) -> list[Part]:
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(plain(value, "the result")).decode()
+    return value if isinstance(value, str) else msgspec.json.encode(plain(value, "the result", gaps=True)).decode()
 
 
 def _result(run: ToolRun, content: str | list[Part], is_error: bool, began: float) -> Move:

@@ -65,7 +65,7 @@ async def verify_session(runtime: Runtime, workflow: Workflow[Any], session_id: 
     if info.workflow != workflow.name:
         return VerifyReport(info.id, False, False, 0, f"The session runs {info.workflow!r}, not {workflow.name!r}.")
     refusal = await _refusal(runtime, workflow, info)
-    position, difference = await _first_difference(runtime, workflow, info, {}) or (info.length, None)
+    position, difference = await _first_difference(runtime, workflow, info, ()) or (info.length, None)
     if refusal is None and difference is None:
         return VerifyReport(info.id, True, True)
     told = "\n".join(dict.fromkeys(filter(None, (refusal, difference))))
@@ -84,9 +84,9 @@ async def _refusal(runtime: Runtime, workflow: Workflow[Any], info: SessionInfo)
 
 
 async def _first_difference(
-    runtime: Runtime, workflow: Workflow[Any], info: SessionInfo, inherited: dict[str, type]
+    runtime: Runtime, workflow: Workflow[Any], info: SessionInfo, inherited: tuple[type, ...]
 ) -> tuple[int, str] | None:
-    replay = _Replay(workflow, info, {**inherited, **workflow.known_types})
+    replay = _Replay(workflow, info, (*inherited, *workflow.known_types))
     for first in range(0, info.length, 500):
         for event in await runtime.sessions.events(info.id, first, min(first + 500, info.length)):
             if difference := replay.take(event):
@@ -114,7 +114,7 @@ def _child_workflow(workflow: Workflow[Any], cursor: Cursor, call_id: str) -> Wo
 
 
 class _Replay:
-    def __init__(self, workflow: Workflow[Any], info: SessionInfo, known: dict[str, type]) -> None:
+    def __init__(self, workflow: Workflow[Any], info: SessionInfo, known: tuple[type, ...]) -> None:
         self.cursor = Cursor()
         self.known = known
         self._workflow = workflow

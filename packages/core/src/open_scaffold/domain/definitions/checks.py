@@ -8,6 +8,7 @@ from typing import Any
 
 from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.state import check_type
+from open_scaffold.domain.state.hints import signature_of
 
 Duration = float | timedelta
 LONGEST_DURATION = timedelta(days=365_000).total_seconds()
@@ -48,7 +49,7 @@ def check_callback(
     if takes is None:
         return
     try:
-        inspect.signature(callback).bind(*takes)
+        signature_of(callback).bind(*takes)
     except ValueError:
         pass  # some built-ins have no signature
     except TypeError:

@@ -27,7 +27,7 @@ from open_scaffold.domain.definitions.retry import Retry
 from open_scaffold.domain.errors import DefinitionError, suggest
 from open_scaffold.domain.messages import ToolSpec
 from open_scaffold.domain.state import from_json, json_schema
-from open_scaffold.domain.state.hints import UNRESOLVED, annotation_of
+from open_scaffold.domain.state.hints import UNRESOLVED, annotation_of, signature_of
 
 ApprovalRule = bool | Callable[..., bool]
 
@@ -56,7 +56,7 @@ class Tool:
         """The rule is given those of the arguments that it names, or with `**` or `*` all of them."""
         if isinstance(self.approval, bool):
             return self.approval
-        parameters = inspect.signature(self.approval).parameters
+        parameters = signature_of(self.approval).parameters
         kinds = [parameter.kind for parameter in parameters.values()]
         if kinds == [inspect.Parameter.VAR_POSITIONAL]:
             return bool(self.approval(*arguments.values()))
@@ -183,7 +183,7 @@ def by_name(where: str, tools: Iterable[Tool]) -> dict[str, Tool]:
 
 def _parameters(where: str, fn: Callable[..., Any]) -> Iterable[inspect.Parameter]:
     try:
-        return inspect.signature(fn).parameters.values()
+        return signature_of(fn).parameters.values()
     except ValueError:
         raise DefinitionError(f"{where}: {fn!r} has no signature. Wrap it in a function of your own.") from None
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import MappingProxyType
@@ -77,8 +79,8 @@ class Workflow(Generic[S]):
         return [work for each in self.phases.values() for work in each.works]
 
     @cached_property
-    def known_types(self) -> Mapping[str, type]:
-        """The only classes that a logged value can come back as."""
+    def known_types(self) -> tuple[type, ...]:
+        """The classes that it declares. A logged value comes back as one of these rather than as a namesake."""
         outputs = [work.workflow.state_type if isinstance(work, Subflow) else work.output for work in self.works]
         inputs = [work.workflow.input for work in self.works if isinstance(work, Subflow)]
         questions = [each.human for each in self.phases.values() if each.human]
@@ -155,6 +157,13 @@ def workflow(
 def _frozen_state(where: str, state: S) -> S:
     if isinstance(state, type):
         raise DefinitionError(f"{where}: initial_state is a class. Pass an instance: {state.__name__}().")
+    for key, value in state.items() if isinstance(state, dict) else ():
+        if isinstance(value, defaultdict):
+            warnings.warn(
+                f"{where}: the defaultdict at {key!r} becomes a plain dict, as a dict state declares no types. Use "
+                "setdefault on it, or make the state a dataclass.",
+                stacklevel=4,
+            )
     try:
         frozen = freeze(state)
         if isinstance(dump_state(frozen), dict):

@@ -2,7 +2,7 @@
 
 from open_scaffold.domain.state.codec import MAX_DEPTH, MAX_VALUE_BYTES, Json
 from open_scaffold.domain.state.history import compute_state_at
-from open_scaffold.domain.state.known import known_types
+from open_scaffold.domain.state.known import Known, known_types
 from open_scaffold.domain.state.patches import Patch, apply_in_place, apply_patches
 from open_scaffold.domain.state.recipes import diff, produce
 from open_scaffold.domain.state.schema import json_schema
@@ -23,6 +23,7 @@ __all__ = [
     "MAX_DEPTH",
     "MAX_VALUE_BYTES",
     "Json",
+    "Known",
     "Patch",
     "apply_in_place",
     "apply_patches",

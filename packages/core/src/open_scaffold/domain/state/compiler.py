@@ -7,10 +7,12 @@ import sys
 import threading
 import types
 import typing
-from collections import abc
+from collections import abc, defaultdict, deque
+from contextlib import suppress
 from enum import Enum, Flag
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from weakref import WeakValueDictionary
 
 import attrs
 import msgspec
@@ -21,9 +23,10 @@ from pyrsistent import PMap, PVector
 from open_scaffold.domain.state.codec import Codec, Meter, Misfit
 from open_scaffold.domain.state.constraints import constrain
 from open_scaffold.domain.state.containers import ANY, Entries, Items, Members, NamedEntries, Row
-from open_scaffold.domain.state.drafts import DRAFTERS, draft_tuple
+from open_scaffold.domain.state.drafts import DRAFTERS, Scope, draft_tuple
 from open_scaffold.domain.state.hints import bindings, substitute, type_hints
 from open_scaffold.domain.state.layouts import AttrsLayout, DataclassLayout, StructLayout
+from open_scaffold.domain.state.record_views import draft_record
 from open_scaffold.domain.state.records import Record
 from open_scaffold.domain.state.scalars import SCALARS, Choice, FilePath, Flags
 from open_scaffold.domain.state.unions import OneOf
@@ -47,7 +50,9 @@ _MAPPINGS: dict[Any, type] = {
 }
 _QUALIFIERS = (typing.Final, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
 
-_codecs: dict[Any, Codec] = {Any: ANY, object: ANY, **SCALARS}
+_codecs: WeakValueDictionary[Any, Codec] = WeakValueDictionary({Any: ANY, object: ANY, **SCALARS})
+_recent: deque[Codec] = deque(maxlen=256)
+"""A codec holds its classes, so only the latest are kept beyond their use: classes made in a loop must be freed."""
 _lock = threading.RLock()
 
 
@@ -61,7 +66,12 @@ def codec_for(declared: Any) -> Codec:
         codec = compiler.compile(declared)
         # Only now are the codecs of recursive types whole, and fit for other threads to see.
         _codecs.update(compiler.made)
+        _recent.append(codec)
     return codec
+
+
+def forget_recent() -> None:
+    _recent.clear()
 
 
 def is_record(cls: Any) -> bool:
@@ -77,6 +87,10 @@ def is_named_tuple(cls: Any) -> bool:
 def _is_model(cls: type) -> bool:
     main = sys.modules.get("pydantic.main")
     return main is not None and issubclass(cls, main.BaseModel) and cls is not main.BaseModel
+
+
+def _draft_frozen(record: Any, scope: Scope) -> Any:
+    return draft_record(typing.cast(Record, codec_for(type(record))), record, scope)
 
 
 class _Compiler:
@@ -135,6 +149,10 @@ class _Compiler:
             return Members(self.compile(first), _SETS[origin])
         if origin in _MAPPINGS:
             return Entries(self.compile(first), self.compile(second), _MAPPINGS[origin])
+        if origin is defaultdict:
+            factory = get_origin(second) or second
+            known = factory in (list, set, dict, int, float, str, bool)
+            return Entries(self.compile(first), self.compile(second), dict, factory if known else None)
         if origin is not tuple:
             return None
         if ... in arguments or not hasattr(declared, "__args__"):
@@ -194,7 +212,13 @@ class _Compiler:
             codec = Record(AttrsLayout(cls) if attrs.has(cls) else DataclassLayout(cls))
         self.made[declared] = codec
         for field in codec.layout.fields():
-            codec.add(field, self._field(cls, arguments, field.name, field.declared))
+            part = self._field(cls, arguments, field.name, field.declared)
+            if type(part) is Entries and field.default:
+                with suppress(Exception):  # A default that fails does so again where it is needed.
+                    part = part.starting_as(field.default())
+            codec.add(field, part)
+        if codec.is_its_own_view:
+            DRAFTERS[cls] = _draft_frozen
         self._in_model = outer
         return codec
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from enum import Enum
 from functools import partial
@@ -21,7 +22,7 @@ from open_scaffold.domain.state.readonly import (
     read_only_list,
     read_only_set,
 )
-from open_scaffold.domain.state.scalars import INTEGER, NUMBER, STRING, sort_key
+from open_scaffold.domain.state.scalars import BOOLEAN, INTEGER, NUMBER, STRING, advice_for, from_numpy, sort_key
 
 
 def items_of(value: Any) -> Iterable[Any]:
@@ -157,12 +158,13 @@ class Members(Codec):
 
 
 class Entries(Codec):
-    """A dict or PMap. A key that is not text is stored as the text of its JSON."""
+    """A dict, a defaultdict (with a `factory`) or a PMap. A key that is not text is stored as the text of its JSON."""
 
     label = "an object"
     stored_as = (dict,)
 
-    def __init__(self, key: Codec, value: Codec, cls: type = dict) -> None:
+    def __init__(self, key: Codec, value: Codec, cls: type = dict, factory: Callable[[], Any] | None = None) -> None:
+        self.factory = factory
         self.key = key
         self.text_keys = key is STRING or key is ANY
         self.value = value
@@ -171,6 +173,15 @@ class Entries(Codec):
 
     def parts(self) -> Iterable[Codec]:
         return self.key, self.value
+
+    def starting_as(self, default: Any) -> Entries:
+        """A field whose default is a defaultdict stays one, though it is declared as a dict."""
+        if isinstance(default, defaultdict) and self.cls is dict:
+            factory, value = default.default_factory, self.value
+            if factory and type(value) is Entries:
+                value = value.starting_as(factory())
+            return Entries(self.key, value, dict, factory)
+        return self
 
     def codec_at(self, name: str) -> Codec:
         return self.value
@@ -186,7 +197,7 @@ class Entries(Codec):
                 return STRING.check(key)
             raise Misfit(
                 f"the key {show(key)} would come back as text. Use str keys, or declare the field as "
-                f"dict[{type(key).__name__}, ...]."
+                f"dict[{type(from_numpy(key)).__name__}, ...]."
             )
         data = self.key.encode(self.decode_key(key) if type(key) is str else key, 0, Meter())
         name = data if isinstance(data, str) else msgspec.json.encode(data).decode()
@@ -232,10 +243,12 @@ class Entries(Codec):
             except Misfit as misfit:
                 raise misfit.under(name) from misfit.__cause__
         self.check_names(entries)
-        return self.build(entries) if mode.read_only or self.cls is not dict else entries
+        if mode.read_only or self.cls is not dict:
+            return self.build(entries)
+        return entries if self.factory is None else defaultdict(self.factory, entries)
 
     def build(self, entries: dict[Any, Any]) -> Any:
-        return read_only_dict(entries) if self.cls is dict else pmap(entries)
+        return read_only_dict(entries, self.factory) if self.cls is dict else pmap(entries)
 
 
 class NamedEntries(Entries):
@@ -295,7 +308,11 @@ class Undeclared(Codec):
             for cls, codec in _PLAIN.items():
                 if isinstance(value, cls):
                     return codec
+        if type(builtin := from_numpy(value)) is not type(value):
+            return _PLAIN.get(type(builtin), BOOLEAN)
         name = show(value).split()[0]
+        if advice := advice_for(value):
+            raise Misfit(f"a value of type {name} cannot be stored. {advice}")
         raise Misfit(
             f"a value of type {name} would not come back from JSON, as no type is declared for it. Declare a field "
             f"of type {name} in a dataclass or other record (for a step's result, use `output=`), or store plain "

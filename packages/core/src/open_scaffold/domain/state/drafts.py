@@ -8,6 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, SupportsIndex
+from weakref import WeakKeyDictionary
 
 from open_scaffold.domain.errors import StateError
 from open_scaffold.domain.state.readonly import (
@@ -21,12 +22,11 @@ from open_scaffold.domain.state.readonly import (
     StateList,
     StateSet,
     check_intact,
-    copy_of,
     replacing,
 )
 
-DRAFTERS: dict[type, Callable[[Any, Scope], Any]] = {}
-"""How to draft each class of read-only value."""
+DRAFTERS: WeakKeyDictionary[type, Callable[[Any, Scope], Any]] = WeakKeyDictionary()
+"""How to draft each class of read-only value. A drafter must not refer to its class, or that is never freed."""
 OPEN_RECORDS: dict[int, Scope] = {}
 """The scope of each draft record whose recipe is running, by id: a record may have no room for it."""
 
@@ -120,7 +120,7 @@ class DraftList(StateList):
         return value
 
     def _slice(self, span: slice, items: list[Any]) -> Any:
-        kinds = DRAFTERS.keys() & set(map(type, items))
+        kinds = {kind for kind in set(map(type, items)) if kind in DRAFTERS}
         if not kinds:
             return items
         # Every empty PVector is the same object, so identity would not tell such items apart.
@@ -190,6 +190,12 @@ class DraftDict(StateDict):
         value = dict.__getitem__(self, key)
         if type(value) in DRAFTERS:
             self[key] = value = self._scope.draft(value)
+        return value
+
+    def __missing__(self, key: Any) -> Any:
+        if self._factory is None:
+            raise KeyError(key)
+        self[key] = value = self._factory()
         return value
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -269,8 +275,8 @@ class ExpiredSet(StateSet):
 
 def _draft_list(base: ReadOnlyList, scope: Scope) -> Any:
     check_intact(base)
-    draft: Any = copy_of(base)
-    draft.__class__ = DraftList
+    draft = list.__new__(DraftList)
+    list.extend(draft, base)
     draft._scope = scope
     draft._touched = set()
     return draft
@@ -278,6 +284,7 @@ def _draft_list(base: ReadOnlyList, scope: Scope) -> Any:
 
 def _draft_dict(base: ReadOnlyDict, scope: Scope) -> DraftDict:
     draft = dict.__new__(DraftDict)
+    draft._factory = base._factory
     dict.update(draft, base)
     draft._scope = scope
     draft._touched = {}
@@ -292,7 +299,7 @@ def _draft_set(base: ReadOnlySet, scope: Scope) -> DraftSet:
 
 def draft_tuple(base: tuple[Any, ...], scope: Scope) -> tuple[Any, ...]:
     """A tuple cannot take a draft later, so its parts are drafted at once."""
-    if DRAFTERS.keys().isdisjoint(map(type, base)):
+    if not any(kind in DRAFTERS for kind in set(map(type, base))):
         return base
     parts = [scope.draft(part) for part in base]
     return base if all(map(operator.is_, parts, base)) else tuple.__new__(type(base), parts)

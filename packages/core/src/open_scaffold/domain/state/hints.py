@@ -9,20 +9,26 @@ from collections import ChainMap
 from types import SimpleNamespace
 from typing import Any, TypeVar, get_args
 
-from typing_extensions import get_type_hints
+from typing_extensions import Format, get_annotations, get_type_hints
 
 from open_scaffold.domain.state.codec import Misfit
 
 UNRESOLVED = (NameError, TypeError, AttributeError, SyntaxError)
 """What an annotation in text can raise."""
+_LOCAL_HINTS = "__open_scaffold_hints__"
 
 
 def type_hints(cls: type) -> dict[str, Any]:
+    if _LOCAL_HINTS in vars(cls):
+        return dict(vars(cls)[_LOCAL_HINTS])
     try:
         try:
             return get_type_hints(cls, include_extras=True)
         except NameError:
-            return get_type_hints(cls, localns=dict(_local_names(cls)), include_extras=True)
+            hints = get_type_hints(cls, localns=dict(_local_names(cls)), include_extras=True)
+            # The names are gone once their function returns. Kept on the class, these hints are freed with it.
+            setattr(cls, _LOCAL_HINTS, hints)
+            return hints
     except UNRESOLVED as error:
         raise Misfit(
             f"the annotations of {cls.__name__} cannot be resolved ({error}). Define or import the classes that they"
@@ -30,9 +36,21 @@ def type_hints(cls: type) -> dict[str, Any]:
         ) from error
 
 
+def signature_of(function: Any) -> inspect.Signature:
+    """From Python 3.14, a plain `inspect.signature` evaluates annotations, and fails on one that is not imported."""
+    if sys.version_info >= (3, 14):
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def annotations_of(function: Any) -> dict[str, Any]:
+    """As they are written: a name that is not defined stays a reference."""
+    return get_annotations(function, format=Format.FORWARDREF)
+
+
 def annotation_of(function: Any, name: str) -> Any:
     """The type of one parameter, or of "return". The other annotations may name what only a type checker imports."""
-    own = SimpleNamespace(__annotations__={name: getattr(function, "__annotations__", {}).get(name, Any)})
+    own = SimpleNamespace(__annotations__={name: annotations_of(function).get(name, Any)})
     names = getattr(function, "__globals__", {})
     return get_type_hints(own, names, dict(_enclosing_names(function)), include_extras=True)[name]
 

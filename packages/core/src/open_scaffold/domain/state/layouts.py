@@ -11,6 +11,7 @@ import attrs
 import msgspec
 
 from open_scaffold.domain.state.hints import type_hints
+from open_scaffold.domain.state.readonly import StandIn
 
 _set = object.__setattr__
 
@@ -53,7 +54,7 @@ class Layout(ABC):
         cls = self.cls
         names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__doc__": cls.__doc__}
         metaclass: Any = type(cls)
-        return metaclass(cls.__name__, (cls,), names | namespace, **options)
+        return metaclass(cls.__name__, (StandIn, cls), names | namespace, **options)
 
     def assemble(self, cls: Any, values: dict[str, Any]) -> Any:
         """An instance of the class, or of a subclass, that holds exactly these values."""

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from open_scaffold.domain.errors import StateError
-from open_scaffold.domain.state.codec import PRIMITIVES, Json, Misfit, unmetered
+from open_scaffold.domain.state.codec import MAX_DEPTH, MAX_VALUE_BYTES, PRIMITIVES, Json, Meter, Misfit, unmetered
 from open_scaffold.domain.state.containers import ANY
 
 Patch: TypeAlias = dict[str, Any]
 
 _INDEX = re.compile("0|[1-9][0-9]{0,18}")
+_SIZED = frozenset({str, dict, list})
 
 
 class _Inapplicable(Exception):
@@ -26,11 +27,17 @@ def apply_patches(document: Json, patches: Iterable[Mapping[str, Any]]) -> Json:
     return apply_in_place(_checked(document, "the document"), _checked(list(patches), "the patches", depth=-2))
 
 
-def apply_in_place(document: Json, patches: Iterable[Mapping[str, Any]]) -> Json:
-    """Like `apply_patches`, for a document that the caller owns: it is changed, also by patches before a failed one."""
+def apply_in_place(document: Json, patches: Iterable[Mapping[str, Any]], copies: Meter | None = None) -> Json:
+    """Like `apply_patches`, for a document that the caller owns: it is changed, also by patches before a failed one.
+
+    Only `copy` can add more than the patches themselves hold. `copies` is the room for that, if calls are to share it.
+    """
     root = {"": document}  # Now the whole document has a parent too, like any other value.
     try:
         for patch in patches:
+            if patch["op"] == "copy":
+                copies = copies or Meter()
+                _charge(_find(root, patch["from"]), 0, copies)
             _apply(root, patch)
     except _Inapplicable as error:
         raise StateError(f"Cannot {patch['op']} at {patch['path']!r}: {error}.") from None
@@ -56,6 +63,22 @@ def copy_json(data: Json) -> Json:
     return data
 
 
+def _charge(data: Json, depth: int, meter: Meter) -> None:
+    """Count a value as a write is counted, before any of it is copied."""
+    if type(data) is str:
+        meter.left -= len(data)
+    elif type(data) in (dict, list):
+        if depth >= MAX_DEPTH:
+            raise _Inapplicable(f"the value is nested over {MAX_DEPTH} levels deep")
+        meter.left -= 64 + 8 * len(data)
+        parts = [*data, *data.values()] if type(data) is dict else data
+        if not _SIZED.isdisjoint(map(type, parts)):
+            for part in parts:
+                _charge(part, depth + 1, meter)
+    if meter.left < 0:
+        raise _Inapplicable(f"the patches copy more than {MAX_VALUE_BYTES >> 20} MiB in all. Copy less")
+
+
 def _checked(value: Any, where: str, depth: int = 0) -> Json:
     try:
         return ANY.encode(value, depth, unmetered())
@@ -67,13 +90,7 @@ def _apply(root: dict[str, Json], patch: Mapping[str, Any]) -> None:
     op, path = patch["op"], patch["path"]
     if op == "add" or op == "replace":
         value = patch["value"]
-        if type(value) not in PRIMITIVES:
-            value = copy_json(value)
-        parent, key = _locate(root, path, op == "add")
-        if op == "add" and type(parent) is list:
-            parent.insert(key, value)
-        else:
-            parent[key] = value
+        _put(root, path, value if type(value) in PRIMITIVES else copy_json(value), op == "add")
     elif op == "remove":
         _take(root, path)
     elif op == "test":
@@ -82,13 +99,13 @@ def _apply(root: dict[str, Json], patch: Mapping[str, Any]) -> None:
     elif op not in ("copy", "move"):
         raise _Inapplicable("an op is one of add, remove, replace, move, copy and test")
     elif op == "copy":
-        _apply(root, {"op": "add", "path": path, "value": _find(root, patch["from"])})
+        _put(root, path, copy_json(_find(root, patch["from"])), adding=True)
     elif path == patch["from"]:
         _find(root, path)
     elif path.startswith(patch["from"] + "/"):
         raise _Inapplicable("a value cannot move into itself")
     else:
-        _apply(root, {"op": "add", "path": path, "value": _take(root, patch["from"])})
+        _put(root, path, _take(root, patch["from"]), adding=True)
 
 
 def _locate(root: dict[str, Json], pointer: str, may_be_vacant: bool = False) -> tuple[Json, Any]:
@@ -126,6 +143,14 @@ def _index(items: Json, step: str) -> int:
 def _find(root: dict[str, Json], pointer: str) -> Json:
     parent, key = _locate(root, pointer)
     return parent[key]
+
+
+def _put(root: dict[str, Json], pointer: str, value: Json, adding: bool) -> None:
+    parent, key = _locate(root, pointer, adding)
+    if adding and type(parent) is list:
+        parent.insert(key, value)
+    else:
+        parent[key] = value
 
 
 def _take(root: dict[str, Json], pointer: str) -> Json:

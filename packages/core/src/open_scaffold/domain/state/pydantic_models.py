@@ -13,7 +13,7 @@ import pydantic
 from open_scaffold.domain.state.codec import BARE, INCOMING, Codec, Json, Meter, Misfit, Mode, check_depth
 from open_scaffold.domain.state.containers import ANY
 from open_scaffold.domain.state.layouts import Field, Layout
-from open_scaffold.domain.state.readonly import read_only_dict, refuse_write
+from open_scaffold.domain.state.readonly import StandIn, read_only_dict, refuse_write
 from open_scaffold.domain.state.records import Record
 
 _set = object.__setattr__
@@ -75,7 +75,7 @@ class ModelLayout(Layout):
         # Passing by pydantic's metaclass keeps the model's own fields, validator and serializer.
         cls = self.cls
         names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__doc__": cls.__doc__}
-        return ABCMeta.__new__(type(cls), cls.__name__, (cls,), names | namespace)
+        return ABCMeta.__new__(type(cls), cls.__name__, (StandIn, cls), names | namespace)
 
     def assemble(self, cls: Any, values: dict[str, Any]) -> Any:
         record = object.__new__(cls)

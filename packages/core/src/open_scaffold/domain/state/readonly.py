@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
@@ -57,14 +56,22 @@ def replacing(names: Iterable[str], method: Callable[..., Any]) -> Callable[[C],
     return decorate
 
 
+class StandIn:
+    """The first base of each class that stands in for a user's record, so that their `__init_subclass__` never runs."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls, **options: object) -> None:
+        pass
+
+
 class StateList(list[Any]):
     """The layout that read-only and draft lists share, so that a draft turns read-only without a second copy."""
 
-    __slots__ = ("_first", "_length", "_scope", "_shorter", "_touched")
+    __slots__ = ("_first", "_length", "_scope", "_touched")
     _first: Any
     _length: int
     _scope: Any
-    _shorter: ReadOnlyList | None
     _touched: set[int] | None
 
     def __new__(cls, *args: Any) -> Any:
@@ -76,8 +83,10 @@ class StateList(list[Any]):
 
 
 class StateDict(dict[Any, Any]):
-    __slots__ = ("_codec", "_scope", "_touched")
+    __slots__ = ("_codec", "_factory", "_scope", "_touched")
     _codec: Any
+    _factory: Callable[[], Any] | None
+    """What makes the value of a missing key, if this stands for a defaultdict."""
     _scope: Any
     _touched: dict[Any, None] | None
 
@@ -111,6 +120,11 @@ class ReadOnlyList(StateList):
 class ReadOnlyDict(StateDict):
     __slots__ = ()
 
+    def __missing__(self, key: Any) -> Any:
+        if self._factory is None:
+            raise KeyError(key)
+        return self._factory()
+
 
 @replacing(SET_WRITES, refuse_write)
 class ReadOnlySet(StateSet):
@@ -128,9 +142,10 @@ def read_only_list(items: Iterable[Any]) -> ReadOnlyList:
     return seal(result)
 
 
-def read_only_dict(entries: dict[Any, Any]) -> ReadOnlyDict:
+def read_only_dict(entries: dict[Any, Any], factory: Callable[[], Any] | None = None) -> ReadOnlyDict:
     result = dict.__new__(ReadOnlyDict)
     dict.update(result, entries)
+    result._factory = factory
     return result
 
 
@@ -141,37 +156,15 @@ def read_only_set(members: list[Any]) -> ReadOnlySet:
     return result
 
 
-def seal(items: ReadOnlyList, shorter: ReadOnlyList | None = None) -> ReadOnlyList:
-    """`shorter` is the list that this one was made from, if that took nothing but appending."""
+def seal(items: ReadOnlyList) -> ReadOnlyList:
     items._length = len(items)
     items._first = items[0] if items else None
-    items._shorter = shorter
     return items
 
 
-def copy_of(items: ReadOnlyList) -> StateList:
-    """A list with the same items, which nothing else refers to.
-
-    A plain copy counts a reference to each item, and so does freeing it: two cache misses an item, at every append.
-    So a growing list takes turns with its shorter self, if nothing else holds that. `str +=` does the like.
-    """
-    shorter, items._shorter = items._shorter, None
-    fresh = list.__new__(StateList)
-    # `fresh` shows how this interpreter counts a list that only one variable holds.
-    if shorter is not None and sys.getrefcount(shorter) == sys.getrefcount(fresh) and _is_intact(shorter):
-        list.extend(shorter, items[len(shorter) :])
-        return shorter
-    fresh.extend(items)
-    return fresh
-
-
 def check_intact(items: ReadOnlyList) -> None:
-    if not _is_intact(items):
+    """`heapq` writes to a list without calling its methods. Nearly always, that changes its length or first item."""
+    if len(items) != items._length or (items and items[0] is not items._first):
         raise StateError(
             "A read-only list was changed outside a draft, probably by heapq. Use heapq on the draft, or on a copy."
         )
-
-
-def _is_intact(items: ReadOnlyList) -> bool:
-    """`heapq` writes to a list without calling its methods. Nearly always, that changes its length or first item."""
-    return len(items) == items._length and (not items or items[0] is items._first)

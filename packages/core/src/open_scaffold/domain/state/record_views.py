@@ -15,6 +15,9 @@ from open_scaffold.domain.state.readonly import refuse_write
 if TYPE_CHECKING:
     from open_scaffold.domain.state.records import Record
 
+_CODEC = "__open_scaffold_codec__"
+"""A read-only class holds its codec, which a table would keep from being freed."""
+
 
 def _disguise(codec: Record) -> dict[str, Any]:
     cls, layout = codec.cls, codec.layout
@@ -41,8 +44,19 @@ def _disguise(codec: Record) -> dict[str, Any]:
 
 
 def read_only_class(codec: Record) -> type:
-    cls: type = codec.layout.subclass(_disguise(codec) | {"__setattr__": refuse_write, "__delattr__": refuse_write})
+    own = {"__setattr__": refuse_write, "__delattr__": refuse_write, _CODEC: codec}
+    cls: type = codec.layout.subclass(_disguise(codec) | own)
+    DRAFTERS[cls] = _draft_read_only
     return cls
+
+
+def read_only_codec(value: Any) -> Record | None:
+    """The codec of a read-only record; None for any other value."""
+    return getattr(type(value), _CODEC, None)
+
+
+def _draft_read_only(base: Any, scope: Scope) -> Any:
+    return draft_record(getattr(type(base), _CODEC), base, scope)
 
 
 def draft_class(codec: Record) -> type:

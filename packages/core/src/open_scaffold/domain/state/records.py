@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from open_scaffold.domain.errors import describe, suggest
@@ -20,12 +20,10 @@ from open_scaffold.domain.state.codec import (
     unmetered,
 )
 from open_scaffold.domain.state.containers import ANY
-from open_scaffold.domain.state.drafts import DRAFTERS
 from open_scaffold.domain.state.layouts import Field, Layout
-from open_scaffold.domain.state.record_views import draft_class, draft_record, read_only_class
+from open_scaffold.domain.state.record_views import draft_class, read_only_class
 from open_scaffold.domain.state.scalars import Choice
 
-READ_ONLY_CLASSES: dict[type, Record] = {}
 _read = object.__getattribute__  # Passes by a draft's own attribute hook.
 
 
@@ -61,18 +59,16 @@ class Record(Codec):
 
     @cached_property
     def read_only_class(self) -> type:
-        cls = read_only_class(self)
-        READ_ONLY_CLASSES[cls] = self
-        DRAFTERS[cls] = partial(draft_record, self)
-        return cls
+        return read_only_class(self)
+
+    @property
+    def is_its_own_view(self) -> bool:
+        """A class that is frozen already needs no stand-in, except as the root, whose class marks it as checked."""
+        return self.layout.frozen and not self.layout.has_post_init and not self.layout.keeps_extras
 
     @cached_property
     def nested_class(self) -> type:
-        """A class that is frozen already needs no stand-in, except as the root, whose class marks it as checked."""
-        if not self.layout.frozen or self.layout.has_post_init or self.layout.keeps_extras:
-            return self.read_only_class
-        DRAFTERS[self.cls] = partial(draft_record, self)
-        return self.classes[0]
+        return self.classes[0] if self.is_its_own_view else self.read_only_class
 
     @cached_property
     def draft_class(self) -> type:

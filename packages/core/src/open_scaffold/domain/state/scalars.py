@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -19,6 +20,21 @@ from open_scaffold.domain.text import storable
 MAX_INT_BITS = 14_000  # Python parses no integer of over 4,300 digits.
 
 
+def from_numpy(value: Any) -> Any:
+    """The built-in that equals a numpy number, bool or string. Any other value is given back as it is."""
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(value, numpy.generic) and value.dtype.kind in "biufU":
+        return value.item()
+    return value
+
+
+def advice_for(value: Any) -> str | None:
+    """How to store an array or a table, whose type no declaration can bring back."""
+    if hasattr(value, "to_dict") and hasattr(value, "columns"):
+        return "Store its rows, with None for each gap: `json.loads(frame.to_json(orient='records'))`."
+    return "Store its `.tolist()`." if hasattr(value, "tolist") else None
+
+
 class Primitive(Codec):
     """A value that is its own stored form."""
 
@@ -33,7 +49,7 @@ class Primitive(Codec):
         return data, data
 
     def check(self, value: Any) -> Any:
-        if type(value) not in self.classes:
+        if type(value) not in self.classes and type(value := from_numpy(value)) not in self.classes:
             raise self.mismatch(value)
         return value
 
@@ -81,6 +97,7 @@ class Integer(Primitive):
 
     def check(self, value: Any) -> int:
         if type(value) is not int:
+            value = from_numpy(value)
             whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
             if not whole or isinstance(value, bool):
                 raise self.mismatch(value)
@@ -96,6 +113,8 @@ class Number(Primitive):
     classes = (float,)
 
     def check(self, value: Any) -> float:
+        if type(value) is not float:
+            value = from_numpy(value)
         if not isinstance(value, int | float) or isinstance(value, bool):
             raise self.mismatch(value)
         try:
@@ -169,6 +188,8 @@ class Choice(Codec):
                 return data.copy() if isinstance(data, list | dict) else data
         if isinstance(value, Enum) and self.enum is None and isinstance(value, str | int):
             return self.encode(value.value, depth, meter)
+        if type(builtin := from_numpy(value)) is not type(value):
+            return self.encode(builtin, depth, meter)
         raise self.mismatch(value)
 
     def decode(self, data: Json, depth: int, mode: Mode) -> Any:

@@ -60,14 +60,13 @@ def _settle_list(work: Settlement, codec: Items, draft: Any, touched: list[int],
     before = len(work.patches)
     for index in touched:
         _put(draft, index, work.settle(codec.item, _get(draft, index), old[index], f"{at}/{index}"))
-    only_appended = len(work.patches) == before
     for index in range(len(old), len(draft)):
         _put(draft, index, work.write("add", codec.item, _get(draft, index), f"{at}/{index}"))
     if len(work.patches) == before:
         return old
     draft._scope = draft._touched = None
     draft.__class__ = ReadOnlyList
-    return seal(draft, old if only_appended else None)
+    return seal(draft)
 
 
 def _settle_vector(work: Settlement, codec: Items, draft: DraftVector, touched: list[int], old: Any, at: str) -> Any:

@@ -1,6 +1,6 @@
 """Values with no declared type. A shape, logged beside the JSON, says which types to rebuild.
 
-A shape is None for plain JSON; a name, such as "datetime" or "@Ticket" (a class in `known`); or
+A shape is None for plain JSON; a name, such as "datetime" or "@" and a class's name (see `loaded`); or
 `[container, shape of most parts]`, followed by `{index or key: shape}` if some parts differ.
 """
 
@@ -15,19 +15,19 @@ from typing import Any
 import msgspec
 from pyrsistent import PMap, PVector, pmap, pvector
 
-from open_scaffold.domain.errors import suggest
 from open_scaffold.domain.state.codec import BARE, PRIMITIVES, THAWED, Json, Meter, Misfit, check_depth
-from open_scaffold.domain.state.compiler import codec_for, is_named_tuple, is_record
+from open_scaffold.domain.state.compiler import codec_for
 from open_scaffold.domain.state.containers import ANY, entries_of, items_of
-from open_scaffold.domain.state.scalars import FORMATTED, STRING
+from open_scaffold.domain.state.known import Known
+from open_scaffold.domain.state.loaded import find_class, is_nameable, name_class
+from open_scaffold.domain.state.scalars import FORMATTED, STRING, advice_for, from_numpy
 
 _SCALARS: dict[str, type] = {cls.__name__.lower(): cls for cls in (*FORMATTED, Path)}
 _SEQUENCES: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "pvector": PVector}
 _BUILDERS: dict[str, Any] = _SEQUENCES | {"pvector": pvector, "pairs": dict, "pmap": lambda pairs: pmap(dict(pairs))}
-_DECLARE = "Declare it with `output=` on the step, `input=` on the workflow, or a return annotation."
 
 
-def pack(value: Any, known: Mapping[str, type], *, where: str = "") -> tuple[Json, Json]:
+def pack(value: Any, known: Known, *, where: str = "") -> tuple[Json, Json]:
     """A value's stored form and its shape."""
     try:
         return _pack(value, known, 0, Meter())
@@ -35,23 +35,20 @@ def pack(value: Any, known: Mapping[str, type], *, where: str = "") -> tuple[Jso
         raise misfit.error(where) from misfit.__cause__
 
 
-def unpack(data: Json, shape: Json, known: Mapping[str, type]) -> Any:
-    """An ordinary, fresh value. Classes are looked up in `known` alone: nothing is imported."""
+def unpack(data: Json, shape: Json, known: Known) -> Any:
+    """An ordinary, fresh value. Classes are looked up among those that are loaded: nothing is imported."""
     try:
-        return _unpack(data, shape, known, 0)
+        return _unpack(data, shape, known, {}, 0)
     except Misfit as misfit:
         raise misfit.error("the stored value") from misfit.__cause__
 
 
-def _pack(value: Any, known: Mapping[str, type], depth: int, meter: Meter) -> tuple[Json, Json]:
+def _pack(value: Any, known: Known, depth: int, meter: Meter) -> tuple[Json, Json]:
     cls = value.__class__
     if cls in PRIMITIVES:
         return ANY.encode(value, depth, meter), None
-    if cls is not dict and cls is not list and (isinstance(value, Enum) or is_record(cls) or is_named_tuple(cls)):
-        for name, candidate in known.items():
-            if candidate is cls:
-                return codec_for(cls).encode(value, depth, meter), f"@{name}"
-        raise Misfit(f"the class {cls.__name__} is not declared, so it could not be rebuilt on resume. {_DECLARE}")
+    if cls is not dict and cls is not list and is_nameable(cls):
+        return codec_for(cls).encode(value, depth, meter), f"@{name_class(cls, known)}"
     if isinstance(value, dict) and all(isinstance(key, str) and not isinstance(key, Enum) for key in value):
         data, shapes = _pack_parts([(STRING.check(key), part) for key, part in entries_of(value)], known, depth, meter)
         return data, _summary("dict", shapes)
@@ -65,13 +62,14 @@ def _pack(value: Any, known: Mapping[str, type], depth: int, meter: Meter) -> tu
     for name, scalar in _SCALARS.items():
         if isinstance(value, PurePath if scalar is Path else scalar):
             return codec_for(scalar).encode(value, depth, meter), name
-    if isinstance(value, str | int | float):
+    if isinstance(from_numpy(value), str | int | float):
         return ANY.encode(value, depth, meter), None
-    raise Misfit(f"a value of type {cls.__name__} cannot be stored. Use JSON types, or a record such as a dataclass.")
+    advice = advice_for(value) or "Use JSON types, or a record such as a dataclass."
+    raise Misfit(f"a value of type {cls.__name__} cannot be stored. {advice}")
 
 
 def _pack_parts(
-    parts: list[tuple[Any, Any]], known: Mapping[str, type], depth: int, meter: Meter
+    parts: list[tuple[Any, Any]], known: Known, depth: int, meter: Meter
 ) -> tuple[dict[Any, Json], dict[Any, Json]]:
     meter.enter(len(parts), depth)
     data, shapes = {}, {}
@@ -83,7 +81,7 @@ def _pack_parts(
     return data, shapes
 
 
-def _pack_sequence(kind: str, items: Any, known: Mapping[str, type], depth: int, meter: Meter) -> tuple[Json, Json]:
+def _pack_sequence(kind: str, items: Any, known: Known, depth: int, meter: Meter) -> tuple[Json, Json]:
     data, shapes = _pack_parts(list(enumerate(items_of(items))), known, depth, meter)
     if kind not in ("set", "frozenset", "pmap"):
         return list(data.values()), _summary(kind, shapes)
@@ -99,7 +97,7 @@ def _summary(kind: str, shapes: dict[Any, Json]) -> Json:
     return [kind, usual, others] if others else [kind, usual]
 
 
-def _unpack(data: Json, shape: Json, known: Mapping[str, type], depth: int) -> Any:
+def _unpack(data: Json, shape: Json, known: Known, found: dict[str, type], depth: int) -> Any:
     if shape is None:
         return ANY.decode(data, depth, BARE)
     check_depth(depth)
@@ -107,16 +105,15 @@ def _unpack(data: Json, shape: Json, known: Mapping[str, type], depth: int) -> A
         case str(), _ if shape in _SCALARS:
             return codec_for(_SCALARS[shape]).decode(data, depth, BARE)
         case str(), _:
-            name = shape.removeprefix("@")
-            if name not in known:
-                raise Misfit(f"it holds a {name}, which this code does not declare. {_DECLARE} {suggest(name, known)}")
-            return codec_for(known[name]).decode(data, depth, THAWED)
+            if shape not in found:
+                found[shape] = find_class(shape.removeprefix("@"), data, known)
+            return codec_for(found[shape]).decode(data, depth, THAWED)
         case ["dict", usual, *rest], dict():
             others = rest[0] if rest else {}
-            return {key: _unpack(part, others.get(key, usual), known, depth + 1) for key, part in data.items()}
+            return {key: _unpack(part, others.get(key, usual), known, found, depth + 1) for key, part in data.items()}
         case [str(kind), usual, *rest], list() if kind in _BUILDERS:
             others = rest[0] if rest else {}
             return _BUILDERS[kind](
-                [_unpack(part, others.get(str(i), usual), known, depth + 1) for i, part in enumerate(data)]
+                [_unpack(part, others.get(str(i), usual), known, found, depth + 1) for i, part in enumerate(data)]
             )
     raise Misfit(f"it does not have the shape {shape!r}. The log is damaged, or comes from a newer release.")

@@ -18,7 +18,8 @@ from open_scaffold.domain.state.codec import (
 from open_scaffold.domain.state.compiler import codec_for, is_record
 from open_scaffold.domain.state.containers import ANY
 from open_scaffold.domain.state.readonly import ReadOnlyDict
-from open_scaffold.domain.state.records import READ_ONLY_CLASSES, Record
+from open_scaffold.domain.state.record_views import read_only_codec
+from open_scaffold.domain.state.records import Record
 
 S = TypeVar("S")
 STATE = "the state"
@@ -80,7 +81,7 @@ def checked_codec(state: Any) -> Codec | None:
     """The codec of a state that is read-only, and so has been checked; None for any other value."""
     if type(state) is ReadOnlyDict:
         return getattr(state, "_codec", None)
-    return READ_ONLY_CLASSES.get(type(state))
+    return read_only_codec(state)
 
 
 def as_root(state: S, codec: Codec) -> S:
