@@ -53,7 +53,40 @@ assert anyio.run(PydanticAIProvider("test").complete, request, lambda piece: Non
     subprocess.run([sys.executable, "-I", "-c", script], check=True, env=os.environ | quiet)
 
 
+def takes_annotations_that_are_not_imported():
+    """From Python 3.14 they are evaluated only on demand, with no `__future__` import."""
+    script = """
+import asyncio, dataclasses, typing
+from open_scaffold import open_runtime, phase, run, step, tool, workflow
+if typing.TYPE_CHECKING:
+    from nowhere import Missing, State
+@dataclasses.dataclass
+class Ticket:
+    n: int
+def work(state: State) -> Missing | None:
+    return Ticket(1)
+def keep(ticket: list[Missing], draft: State) -> None:
+    draft["n"] = ticket.n
+def route(state: State) -> Missing.Name:
+    return "end"
+def typed(state: State) -> Ticket: ...
+def add(a: int) -> Missing: ...
+def rule(a: Missing) -> bool:
+    return a > 1
+assert step("typed", run=typed).output is Ticket
+assert tool(add, approval=rule).needs_approval({"a": 2})
+phases = {"a": phase(run=step("s", run=work, update=keep), next=route), "end": phase.terminal()}
+async def main():
+    async with open_runtime(":memory:") as runtime:
+        assert (await run(workflow("w", initial_state={}, phases=phases), runtime=runtime)).state == {"n": 1}
+asyncio.run(main())
+"""
+    subprocess.run([sys.executable, "-I", "-c", script], check=True)
+
+
 if __name__ == "__main__":
+    if sys.version_info >= (3, 14):
+        takes_annotations_that_are_not_imported()
     succeeds("demo")
     assert "completed" in succeeds("list", "--json")
     if sys.argv[1] == "[all]":

@@ -131,3 +131,7 @@ def test_pydantic_ai_messages_in_state():
     messages = conversation()
     state, _ = produce(freeze(Chat()), lambda draft: draft.messages.extend(messages))
     assert copy.deepcopy(load_state(dump_state(state), Chat)).messages == messages
+    changed, patches = produce(state, lambda draft: setattr(draft.messages[-1].parts[0], "content", "Two"))
+    assert [patch["path"] for patch in patches] == ["/messages/3"]
+    assert [each.messages[-1].parts[0].content for each in (state, changed)] == ["One", "Two"]
+    assert produce(state, lambda draft: list(draft.messages))[1] == []

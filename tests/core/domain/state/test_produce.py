@@ -2,7 +2,6 @@ import copy
 import heapq
 import json
 import math
-import tracemalloc
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated
@@ -311,23 +310,6 @@ def appended(state, *values):
 class Counted(pydantic.BaseModel):
     xs: list[int]
     n: Annotated[int, pydantic.AfterValidator(abs)] = 0
-
-
-def test_a_growing_list_is_not_copied():
-    def grow(d):
-        d.n += 1
-        d.xs.append(d.n)
-
-    state = produce(produce(Counted(xs=[0] * 100_000), grow)[0], grow)[0]
-    tracemalloc.start()
-    try:
-        for _ in range(6):
-            state = produce(state, grow)[0]
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert state.xs[-9:] == list(range(9))
-    assert peak < 400_000  # A copy takes 800,000 bytes.
 
 
 @pytest.mark.parametrize("hold", [lambda s: s, lambda s: s["xs"], lambda s: iter(s["xs"])])

@@ -26,6 +26,7 @@ from open_scaffold.domain.state.containers import ANY, Entries, Items, Members, 
 from open_scaffold.domain.state.drafts import DRAFTERS, Scope, draft_tuple
 from open_scaffold.domain.state.hints import bindings, substitute, type_hints
 from open_scaffold.domain.state.layouts import AttrsLayout, DataclassLayout, StructLayout
+from open_scaffold.domain.state.pydantic_ai_messages import ModelMessage, is_message
 from open_scaffold.domain.state.record_views import draft_record
 from open_scaffold.domain.state.records import Record
 from open_scaffold.domain.state.scalars import SCALARS, Choice, FilePath, Flags
@@ -166,6 +167,8 @@ class _Compiler:
             return self._choice(list(cls), cls)
         if issubclass(cls, PurePath):
             return FilePath(cls)
+        if is_message(cls):
+            return ModelMessage(cls)
         if typing_extensions.is_typeddict(cls):
             return self._typed_dict(declared, cls, arguments)
         if is_named_tuple(cls):
