@@ -174,7 +174,11 @@ async def test_results_become_text_or_parts(value, content):
     assert (message.content, message.is_error) == (content, False)
 
 
-@pytest.mark.parametrize("make", [object, lambda: {"x": float("nan")}, circular, lambda: Image("x" * 20_000_001)])
+async def test_a_gap_in_a_result_is_told_as_null():
+    assert (await told_of([{"x": float("nan")}])).content == '[{"x":null}]'
+
+
+@pytest.mark.parametrize("make", [object, circular, lambda: Image("x" * 20_000_001)])
 async def test_a_result_that_cannot_be_stored_is_told_as_such(make):
     message = await told_of(make())
     assert message.is_error

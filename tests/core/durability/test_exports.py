@@ -156,7 +156,9 @@ FAULTS = {
     "deep nesting": (lambda lines: ['{"a":' + "[" * 300 + "]" * 300 + "}"], 1, "250 levels"),
     "endless nesting": (lambda lines: ['{"a":' + "[" * 100_000], 1, "250 levels"),
 }
+DOUBLING = [{"op": "add", "path": "/x", "value": ["x" * 10_000]}, *[{"op": "copy", "from": "/x", "path": "/x/-"}] * 40]
 UNSIGNED_FAULTS = {
+    "copies without end": (7, {"payload": {"patches": DOUBLING}}, "64 MiB"),
     "a patch": (7, {"payload": {"patches": [{"op": "remove", "path": "/no"}]}}, "no key 'no'"),
     "no first state": (2, {"payload": {"patches": []}}, "must hold a state"),
     "a state that is no object": (2, {"payload": {"state": 1}}, "must be an object"),

@@ -70,6 +70,13 @@ def test_a_shape_names_only_records_and_imports_nothing(shape):
     assert "this" not in sys.modules
 
 
+def test_a_namesake_that_is_declared_later_changes_nothing():
+    trip, bill = make_dataclass("Fare", [("n", int)]), make_dataclass("Fare", [("n", int)])
+    trip.__module__, bill.__module__ = "trips", "billing"
+    stored = pack(trip(1), known_types(trip))
+    assert unpack(*stored, known_types(bill, trip)) == unpack(*stored, known_types(bill)) == trip(1)
+
+
 def test_the_bare_names_of_format_1_still_load():
     trip, bill = make_dataclass("Bare", [("name", str)]), make_dataclass("Bare", [("price", int, 0)])
     red, up = Enum("Bare", {"RED": "red"}), Enum("Bare", {"UP": "up"})

@@ -140,7 +140,8 @@ def _loaded(test: Callable[[type], bool]) -> list[type]:
     seen: dict[int, type] = {}
     waiting: list[type] = [object]
     while waiting:
-        for cls in type.__subclasses__(waiting.pop()):
+        subclasses: list[type] = type.__subclasses__(waiting.pop())
+        for cls in subclasses:
             if id(cls) not in seen:
                 seen[id(cls)] = cls
                 waiting.append(cls)
