@@ -125,6 +125,13 @@ def test_without_a_model_a_goal_is_still_measured(pilot, saved):
     assert ran.json["distance"] == 0.5 and "pilot resume" not in ran.err
 
 
+def test_a_missing_test_runner_is_wrong_input_and_the_mission_can_be_resumed(pilot, saved):
+    ran = pilot("run", "--goal", saved(goal(Check("Tests", tests="no-such-runner"))), "--yes", "--json")
+    ran.refused("cannot start", "no-such-runner", status=2)
+    assert (ran.json["error"]["code"], ran.json["rounds"]) == ("COMMAND_CANNOT_START", 0)
+    assert "pilot resume" in ran.out + ran.err
+
+
 def test_a_timeout_ends_the_mission(pilot, saved):
     ran = pilot("run", "--goal", saved(goal(Check("Slow", command="sleep 170"))), "-y", "--timeout", 0.01, "--json")
     ran.refused("timeout of 0.01 s", status=1)

@@ -34,11 +34,11 @@ _UNDERSTOOD = "Is this what you need?"
 _CONSTANT = re.compile(r"\s*(true|false|:|exit|echo|printf)(\s[^|&;`$<>\n]*)?")
 _PROPOSE = (
     "Propose a goal. Its description says what will be true, in over 20 characters, without the words better, improve, "
-    "optimize or enhance, except in a name in backticks. "
-    "Give at least two weighted criteria, fewer than ten constraints (what must not break), and "
-    "the narrowest scope that will do; leave out of it the tests that measure the goal. Each criterion and constraint "
-    "has exactly one of command, tests, symbol, file and judge, and leaves the others empty. Prefer tests, and use "
-    "judge only as a last resort. Commands run in the project's root, and must change nothing."
+    "optimize or enhance, except in a name in backticks. Give at least two weighted criteria, fewer than ten "
+    "constraints (what must not break), and the narrowest scope that will do; leave out of it the tests that measure "
+    "the goal. Each criterion and constraint has exactly one of command, tests, symbol, file and judge, and leaves the "
+    "others empty. Prefer tests, and use judge only as a last resort. Commands run in the project's root, and must "
+    "change nothing."
 )
 
 Confidence = Annotated[float, Meta(ge=0, le=1, description="From 0, a guess, to 1, certain.")]

@@ -23,7 +23,7 @@ from open_scaffold_pilot.stages.common import (
     take_fields,
 )
 from open_scaffold_pilot.stages.tools import reading_tools
-from open_scaffold_pilot.words import clipped, hint, section
+from open_scaffold_pilot.words import clipped, hint, section, share_text
 from open_scaffold_workspace import CommandResult, run_command
 
 _READ_OUTPUT = 4_000_000
@@ -153,7 +153,8 @@ async def _total(state: Measuring) -> Measurement:
     criteria, emit = state.goal.criteria, context().emit
     scores = [state.scores[number] for number in range(len(state.goal.checks))]
     for score in scores:
-        emit("check:measured", {"check": score.description, "value": score.value, "judged": score.judged})
+        value = float(share_text(score.value))
+        emit("check:measured", {"check": score.description, "value": value, "judged": score.judged})
     lacking = sum(check.weight * (1 - score.value) for check, score in zip(criteria, scores, strict=False))
     distance = lacking / sum(check.weight for check in criteria)
     return Measurement(distance, scores[: len(criteria)], scores[len(criteria) :], state.snapshot, state.touched)

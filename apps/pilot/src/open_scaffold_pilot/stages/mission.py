@@ -116,7 +116,8 @@ async def _review(state: Mission) -> str:
     if not state.blinks:
         with project.stores.transaction() as db:
             record_failures(db, failures_in(state.measurement.scores, project.root).values(), call.session_id, 0)
-    call.emit("distance:measured", {"round": state.round, "distance": state.measurement.distance})
+    distance = float(share_text(state.measurement.distance, 4))
+    call.emit("distance:measured", {"round": state.round, "distance": distance})
     return call.session_id
 
 
