@@ -81,7 +81,15 @@ def test_a_childs_text_and_question_show_on_its_parent(scaffold):
 
 def test_a_failure_shows_the_users_line_and_can_be_resumed(scaffold):
     ran = scaffold("run", f"{FLOWS}:failing", "--session-id", "s")
-    ran.refused("KeyError: 'missing'", "flows.py:", 'state["missing"]', status=1)
+    assert (ran.status, f"\n{ran.err}".count("\nError: ")) == (1, 1)
+    line = next(
+        n
+        for n, text in enumerate(Path(__file__).with_name("flows.py").read_text().splitlines(), 1)
+        if 'state["missing"]' in text
+    )
+    for printed in (ran.err, scaffold("show", "s").out):
+        for words in ("KeyError: 'missing'", f"flows.py:{line}\n", "Traceback (most", 'state["missing"]'):
+            assert words in printed
     again = scaffold("resume", FLOWS, "s", "--json")
     assert (again.status, again.json["status"], again.json["error"]["type"]) == (1, "failed", "StepError")
     Path("fixed").touch()

@@ -1,6 +1,9 @@
 """Looking at, steering, forking and keeping sessions."""
 
 import json
+import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -157,3 +160,10 @@ def test_prune(scaffold, posts):
     assert len(ids(scaffold)) == 2
     assert "Deleted 1 session." in scaffold("db", "prune", "--older-than", "0s").out
     assert ids(scaffold) == ["post-1"]
+
+
+def test_delete_removes_the_children_of_a_session_that_is_gone(scaffold, posts):
+    with closing(sqlite3.connect(os.environ.get("SCAFFOLD_DATABASE", "scaffold.db"))) as connection, connection:
+        connection.execute("UPDATE sessions SET parent = 'gone', info = json_set(info, '$.parent', 'gone')")
+    assert scaffold("delete", "gone").out.count("Deleted") == 2
+    assert ids(scaffold) == []

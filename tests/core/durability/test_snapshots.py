@@ -6,6 +6,7 @@ from returns.result import Failure
 
 from open_scaffold import InMemoryEventStore, StoreError, compute_state_at, open_runtime, run
 from open_scaffold.engine import snapshots
+from open_scaffold.engine.history import STATE
 from open_scaffold.engine.snapshots import Mark
 from tests.core.durability.parts import counting
 from tests.support.flows import collect, one_phase
@@ -55,3 +56,16 @@ def test_a_value_that_grows_at_any_rate_gets_snapshots_of_linear_size(bytes_an_e
         else:
             mark = attrs.evolve(mark, whole=size, measured_at=position)
     assert 0 < saved <= end * (128 + 2 * bytes_an_event)
+
+
+async def test_a_snapshot_of_another_log_is_not_used(runtime):
+    """As when an id is used again, and the snapshots are kept apart from the events."""
+
+    async def two(state):
+        return 2
+
+    await run(counting(520), runtime=runtime, session_id="other")
+    await run(counting(520, two), runtime=runtime, session_id="s")
+    position, data = (await runtime.snapshots.load("other", STATE.kind, 10**6)).unwrap()
+    (await runtime.snapshots.save("s", STATE.kind, position, data)).unwrap()
+    assert await runtime.sessions.state("s") == {"out": [2] * 520}

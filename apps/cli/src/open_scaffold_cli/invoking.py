@@ -9,11 +9,12 @@ import os
 import re
 import sys
 import sysconfig
+import textwrap
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import anyio
 import typer
@@ -71,15 +72,40 @@ def exit_status(outcome: Status | ScaffoldError) -> int:
     return WRONG_INPUT if refused and not in_the_workflow else FAILED
 
 
-def report(error: ScaffoldError) -> None:
-    """Print an error's message to stderr, with the user's own line if that is where it began."""
+def report(error: ScaffoldError, stored: Mapping[str, Any] | None = None) -> None:
+    """Print an error's message to stderr, with the user's own line if that is where it began.
+
+    `stored` is the error in its session's log, if it failed one. Its traceback is printed too.
+    """
     if os.environ.get("SCAFFOLD_TRACEBACK"):
         remark("".join(traceback.format_exception(error)))
     remark(("Error: ", "bold red"), error.message)
-    if frame := _users_frame(error):
-        path = Path(frame.filename)
-        shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-        remark("  ", (f"{shown}:{frame.lineno}", "cyan"), "  ", frame.line or "")
+    if place := failed_at(stored):
+        remark("  ", (place, "cyan"))
+        if lines := stored_traceback(stored):
+            remark((lines, "dim"))
+    elif frame := _users_frame(error):
+        remark("  ", (_place(frame.filename, frame.lineno), "cyan"), "  ", frame.line or "")
+
+
+def failed_at(error: Mapping[str, Any] | None) -> str | None:
+    """The `file:line` of the user's code that a stored error began in."""
+    details = _details(error)
+    return _place(str(details["file"]), details["line"]) if "file" in details and "line" in details else None
+
+
+def stored_traceback(error: Mapping[str, Any] | None) -> str:
+    return textwrap.indent(str(_details(error).get("traceback", "")).rstrip(), "  ")
+
+
+def _details(error: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    details = (error or {}).get("details")
+    return details if isinstance(details, Mapping) else {}
+
+
+def _place(file: str, line: object) -> str:
+    path = Path(file)
+    return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}"
 
 
 @contextmanager

@@ -76,8 +76,8 @@ class Activities:
             seconds = await self._advance(turn)
         except (SessionBusy, SessionNotFound):
             pass  # another worker was quicker, or it was deleted
-        except ScaffoldError as error:
-            # It stays ready in the store, so it is woken again.
+        except Exception as error:
+            # Whatever it is, it must not end the worker. The session stays ready in the store, so it is woken again.
             logger.warning("Session %s of %r cannot be run for now: %s", turn.session_id, turn.workflow, error)
             self._waker.look_past(turn.session_id)
         finally:

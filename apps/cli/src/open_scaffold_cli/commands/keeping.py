@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from open_scaffold import InvalidInput, open_runtime
+from open_scaffold import InvalidInput, Runtime, SessionInfo, SessionNotFound, open_runtime
 from open_scaffold_cli.invoking import command
 from open_scaffold_cli.options import Database, Json, SessionId
 from open_scaffold_cli.output import print_json, progress, say
@@ -67,13 +67,23 @@ async def delete(
 ) -> None:
     """This cannot be undone. Their forks live on. A running session is refused: abort it first.
 
+    The whole id of a session that is gone removes any children that it left.
+
     Example:
       scaffold delete 3f2a 9c41
     """
     async with open_existing(database) as runtime:
-        found = {info.id: info for info in [await find_session(runtime, id) for id in ids]}
+        found = {info.id: info for id in ids for info in await _meant_by(runtime, id)}
         for info in found.values():
             await runtime.sessions.delete(info.id)
             say(f"Deleted {info.id}: {info.workflow}, {info.status}.")
     if as_json:
         print_json(list(found.values()))
+
+
+async def _meant_by(runtime: Runtime, id: str) -> list[SessionInfo]:
+    try:
+        return [await runtime.sessions.get(id)]
+    except SessionNotFound:
+        orphans = await runtime.sessions.list(parent=id) if id.isprintable() else []
+        return orphans or [await find_session(runtime, id)]

@@ -10,7 +10,7 @@ import msgspec
 import typer
 
 from open_scaffold import Event, SessionInfo
-from open_scaffold_cli.invoking import command
+from open_scaffold_cli.invoking import command, failed_at, stored_traceback
 from open_scaffold_cli.live.running import respond_commands
 from open_scaffold_cli.live.story import question_lines
 from open_scaffold_cli.live.view import View
@@ -64,7 +64,7 @@ async def show(
     database: Database = None,
     as_json: Json = False,
 ) -> None:
-    """With its open questions, and its error if it has failed.
+    """With its open questions, and if it has failed, its error and where in your code that began.
 
     Examples:
       scaffold show 3f2a
@@ -79,6 +79,8 @@ async def show(
         return
     for name, value in _facts(info):
         say((f"{name:<9}", "dim"), value)
+    if lines := stored_traceback(info.error):
+        say(("\ntraceback\n", "dim"), lines)
     say(("\nstate" + ("" if at is None else f" after {count(at, 'event')}"), "dim"))
     console().print(highlighted_json(state), soft_wrap=True)
     for request, answering in zip(info.pending, respond_commands(info, database), strict=True):
@@ -165,6 +167,7 @@ def _facts(info: SessionInfo) -> Iterator[tuple[str, str | tuple[str, str]]]:
         "status": (info.status, STATUS_STYLES[info.status]),
         "phase": info.phase,
         "error": info.error and (info.error.get("message", ""), "red"),
+        "at": (place := failed_at(info.error)) and (place, "cyan"),
         "wakes": info.wake_at and local_time(info.wake_at),
         "events": f"{info.length:,}",
         "usage": usage_text(info.usage),

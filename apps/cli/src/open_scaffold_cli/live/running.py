@@ -64,7 +64,7 @@ async def run_live(
     with despite_closed_pipe():
         say(*outcome(info, duration(time.monotonic() - began)))
         if failure is not None:
-            report(failure)
+            report(failure, info.error if (info.error or {}).get("message") == failure.message else None)
         if failure is None or failure.code not in dead_ends:
             say_how_to_go_on(info, go_on(short_id(info.id)), database)
     if as_json:

@@ -140,7 +140,7 @@ class History:
                     snapshot = snapshots.decode(data, projection.type)
                     if last and last[0].id == snapshot.last_id and (snapshot.since or 0) < at:
                         return at, snapshot, len(data)
-                except msgspec.DecodeError:
+                except (msgspec.DecodeError, UnicodeError):
                     logger.warning("A damaged snapshot of session %s was passed over.", owner.id)
             position = min(position, owner.forked_at or 0)
             owner = (await self.store.get(owner.forked_from)).value_or(None) if owner.forked_from else None

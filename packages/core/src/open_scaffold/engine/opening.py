@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import anyio
 import attrs
+import msgspec
 from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     from open_scaffold.engine.runtime import Runtime
 
 MAX_SESSION_ID = 200
+MAX_METADATA_KEYS = 1_000
+MAX_METADATA_BYTES = 1024**2
 _BRIEF_HOLD = 5.0
 """Seconds to wait for the lease of a session that is not running: its holder may only be filing a letter."""
 
@@ -70,12 +73,27 @@ def check_session_id(session_id: object) -> str:
     return session_id
 
 
+def checked_metadata(metadata: Mapping[str, Any] | None, what: str = "the metadata") -> dict[str, Any]:
+    """In JSON form. It is limited because every commit writes it again, and each key has a row in an index."""
+    if not isinstance(metadata, Mapping | None):
+        raise InvalidInput(f"metadata must be a dict, not {metadata!r:.80}.")
+    if not metadata:
+        return {}
+    fix = "Metadata is for labels: keep data in the input or the state."
+    if len(metadata) > MAX_METADATA_KEYS:
+        raise InvalidInput(f"There are {len(metadata):,} keys in {what}; the limit is {MAX_METADATA_KEYS:,}. {fix}")
+    stored: dict[str, Any] = plain(dict(metadata), what)
+    if (size := len(msgspec.json.encode(stored))) > MAX_METADATA_BYTES:
+        raise InvalidInput(
+            f"There are {size:,} bytes in {what}, and the limit is {MAX_METADATA_BYTES >> 20} MiB. {fix}"
+        )
+    return stored
+
+
 def new_journal(
     runtime: Runtime, workflow: str, session_id: str | None, metadata: Mapping[str, Any] | None, cursor: Cursor
 ) -> Journal:
     session_id = uuid.uuid4().hex if session_id is None else check_session_id(session_id)
-    if not isinstance(metadata, Mapping | None):
-        raise InvalidInput(f"metadata must be a dict, not {metadata!r:.80}.")
     now = runtime.clock.now()
     stored = plain(dict(metadata), "the metadata") if metadata else {}
     info = SessionInfo(
@@ -95,7 +113,9 @@ async def open_session(runtime: Runtime, order: Order) -> tuple[Session, list[Mo
         else:
             return await _open_stored(runtime, order, info)
     workflow, parent = order.workflow, order.driver.parent
-    journal = new_journal(runtime, workflow.name, order.session_id, order.metadata, Cursor())
+    # A child inherits its parent's, which may be from before there was a limit.
+    metadata = order.metadata if parent else checked_metadata(order.metadata)
+    journal = new_journal(runtime, workflow.name, order.session_id, metadata, Cursor())
     session = Session(workflow, journal, order.driver)
     data, shape = _stored_input(order)
     started = ev.WorkflowStarted(workflow.name, data, shape, journal.info.metadata, parent.id if parent else None)

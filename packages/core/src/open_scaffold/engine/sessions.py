@@ -6,6 +6,7 @@ import builtins
 import functools
 import inspect
 import os
+import time
 import typing
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -40,7 +41,7 @@ from open_scaffold.engine.following import Follower
 from open_scaffold.engine.forks import fork
 from open_scaffold.engine.history import CURSOR, STATE
 from open_scaffold.engine.imports import import_
-from open_scaffold.engine.opening import new_journal
+from open_scaffold.engine.opening import checked_metadata, new_journal
 from open_scaffold.engine.starts import decode_prompt
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import SessionQuery
@@ -50,6 +51,8 @@ if TYPE_CHECKING:
 
 T = typing.TypeVar("T")
 _STATUSES: tuple[Status, ...] = typing.get_args(Status)
+_BRIEF_HOLD = 5.0
+"""Seconds that a delete waits for a lease. Its holder may only be filing a letter, or ending a child's last turn."""
 
 
 def _noting_faults(cls: type[T]) -> type[T]:
@@ -96,7 +99,7 @@ class Sessions:
             data = plain(input, "the input")
         except StateError as error:
             raise InvalidInput(error.message) from error
-        journal = new_journal(self._runtime, workflow_name, session_id, metadata, Cursor())
+        journal = new_journal(self._runtime, workflow_name, session_id, checked_metadata(metadata), Cursor())
         journal.emit(ev.WorkflowStarted(workflow_name, data, metadata=journal.info.metadata))
         new = journal.as_new_session("queued")
         try:
@@ -140,7 +143,7 @@ class Sessions:
         query = SessionQuery(
             statuses=statuses,
             workflow=workflow,
-            metadata=plain(dict(metadata or {}), "the metadata"),
+            metadata=checked_metadata(metadata, "the metadata filter"),
             parent=parent,
             id_prefix=id_prefix,
             before=before,
@@ -211,16 +214,23 @@ class Sessions:
         return await fork(self._runtime, await self.get(id), position, patches)
 
     async def delete(self, id: str) -> None:
-        """Remove a session and its children. Its forks live on."""
-        info = await self.get(id)
-        if info.parent is not None and await self._exists(info.parent):
-            raise InvalidInput(f"Session {id} is a child of {info.parent}. Delete that one.", session_id=id)
-        for each in await self._family(info):
-            # The parent goes first, so that a refusal or a crash never leaves it without its children.
-            with suppress(*(() if each is info else (SessionNotFound, SessionBusy))):
-                unwrap(await self._store.delete(each.id))
-                await self._runtime.snapshots.delete(each.id)
-                self._runtime.bus.publish(each.id, ())
+        """Remove a session and its children. Its forks live on.
+
+        If the session is gone but has left children, it removes those.
+        """
+        doomed = await self._to_delete(id) or [await self.get(id)]
+        give_up = time.monotonic() + _BRIEF_HOLD
+        while doomed:
+            try:
+                await self._remove(doomed)
+                return
+            except SessionNotFound:
+                pass  # someone else is deleting them too
+            except SessionBusy:
+                if time.monotonic() > give_up or any(each.id == id and each.status == "running" for each in doomed):
+                    raise
+            await anyio.sleep(0.02)
+            doomed = await self._to_delete(id)
 
     async def prune(
         self,
@@ -253,6 +263,36 @@ class Sessions:
     async def import_(self, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> SessionInfo:
         """Create the sessions of an export, under their own ids: all of them, or none."""
         return await import_(self._runtime, _path(path), on_progress)
+
+    async def _to_delete(self, id: str) -> builtins.list[SessionInfo]:
+        """What is left of a family, in an order that a second delete can finish from any point."""
+        try:
+            info = await self.get(id)
+        except SessionNotFound:
+            orphans = await self.list(parent=id) if isinstance(id, str) and id.isprintable() else []
+            return [each for orphan in orphans for each in reversed(await self._family(orphan))]
+        if info.parent is not None and await self._exists(info.parent):
+            raise InvalidInput(f"Session {id} is a child of {info.parent}. Delete that one.", session_id=id)
+        *below, _ = reversed(await self._family(info))
+        # One that can still run goes first, as it would start a missing child afresh and repeat its work.
+        return [*below, info] if info.status in FINAL else [info, *below]
+
+    async def _remove(self, sessions: Sequence[SessionInfo]) -> None:
+        for running in (each.id for each in sessions if each.status == "running"):
+            raise SessionBusy(f"Session {running!r} is running. Abort it, or wait for it to stop.", session_id=running)
+        ids = [each.id for each in sessions]
+        for id in ids:
+            await self._runtime.snapshots.delete(id)
+        try:
+            # The class is asked, so that a wrapper which forwards unknown names still has its own `delete` called.
+            if together := getattr(type(self._store), "delete_together", None):
+                unwrap(await together(self._store, ids))
+            else:
+                for id in ids:
+                    unwrap(await self._store.delete(id))
+        finally:
+            for id in ids:
+                self._runtime.bus.publish(id, ())
 
     async def _family(self, info: SessionInfo) -> builtins.list[SessionInfo]:
         """A session and its descendants, each after its parent."""

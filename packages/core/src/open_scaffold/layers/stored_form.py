@@ -42,11 +42,11 @@ def encode(value: object, encoder: msgspec.json.Encoder = _encoder) -> bytes:
         raise InvalidInput(f"A value cannot be stored as JSON ({describe(error)}). Give it in JSON form.") from error
 
 
-def decode(data: bytes | str, kind: type[T]) -> T:
+def decode(data: bytes | str, kind: type[T], what: str = "") -> T:
     try:
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise damaged(f"a {kind.__name__} cannot be read ({error})") from error
+        raise damaged(f"{what or 'a ' + kind.__name__} cannot be read ({error})") from error
 
 
 def encode_events(events: Sequence[Event]) -> Iterator[Chunk]:
@@ -117,10 +117,8 @@ def compress(data: bytes) -> bytes:
 
 
 def decompress(data: bytes, size: int) -> bytes:
-    if len(data) == size:
-        return data
     try:
-        return isal_zlib.decompress(data)
+        return data if len(data) == size else isal_zlib.decompress(data)
     except (isal_zlib.error, TypeError) as error:  # type: ignore[misc]
         raise damaged(f"compressed data cannot be read ({error})") from error
 

@@ -108,7 +108,11 @@ class EventStore(Protocol):
         """The untaken letters, oldest first."""
 
     async def delete(self, session_id: str) -> Result[None, ScaffoldError]:
-        """Remove one session, or `SessionBusy` while it is leased. Its forks keep the events that they share."""
+        """Remove one session, or `SessionBusy` while it is leased. Its forks keep the events that they share.
+
+        A store's class may also have `delete_together(session_ids)`, which removes them all or none. A session and
+        its children then go in one write.
+        """
 
     async def watch(self, changed: Callable[[str], None]) -> None:
         """Until cancelled, report the id of each session that another process writes, posts to, frees or deletes."""

@@ -7,6 +7,9 @@ from open_scaffold.layers.sql.driver import Database, Statement
 from open_scaffold.layers.sql.schema import HAS_LETTERS, QUEUED, TIMED
 from open_scaffold.services.store import SessionQuery
 
+SUMMARY = "id, workflow, status, length, info"
+"""A summary, after the columns that it must agree with."""
+
 
 def session(session_id: str, columns: str) -> Statement:
     return Statement(f"SELECT {columns} FROM sessions WHERE id = ?", (session_id,))
@@ -44,14 +47,16 @@ def untaken_letters(session_id: str) -> Statement:
 
 
 def page(database: Database, query: SessionQuery, before: tuple[int, int] | None, limit: int) -> list[Statement]:
-    """Rows of (created_at, log, info, leased). Each status has its own statement, which one index gives in order."""
+    """Rows of (created_at, log, leased, *SUMMARY). Each status has a statement, which one index gives in order."""
     source, ordered = "sessions", "sessions"
     filters: list[tuple[str, tuple[object, ...]]] = []
     if labels := sorted(stored_form.labels(query.metadata)):
         source, ordered = "labels CROSS JOIN sessions", "labels"
         filters.append(("labels.label = ? AND sessions.log = labels.log", (labels[0],)))
-    for label in labels[1:]:
-        filters.append(("EXISTS (SELECT 1 FROM labels other WHERE other.log = sessions.log AND label = ?)", (label,)))
+    if others := labels[1:]:
+        # One condition for them all, as SQLite limits how many a query may have.
+        matches = f"FROM labels other WHERE other.log = sessions.log AND label IN ({', '.join('?' * len(others))})"
+        filters.append((f"(SELECT COUNT(*) {matches}) = ?", (*others, len(others))))
     if query.workflow is not None:
         # `|| ''` steers the planner to the index by status, which holds the workflow too.
         filters.append(("workflow || '' = ?" if query.statuses else "workflow = ?", (query.workflow,)))
@@ -64,7 +69,7 @@ def page(database: Database, query: SessionQuery, before: tuple[int, int] | None
 
     def select(condition: str, *values: object) -> Statement:
         return Statement(
-            f"SELECT {ordered}.created_at, {ordered}.log, info, {database.leased} FROM {source}"
+            f"SELECT {ordered}.created_at, {ordered}.log, {database.leased}, {SUMMARY} FROM {source}"
             f" WHERE {' AND '.join([condition, *(sql for sql, _ in filters)])}"
             f" ORDER BY {ordered}.created_at DESC, {ordered}.log DESC LIMIT ?",
             (*values, *(value for _, given in filters for value in given), limit),
@@ -78,11 +83,11 @@ def page(database: Database, query: SessionQuery, before: tuple[int, int] | None
 
 
 def ready(database: Database, workflow: str, now: int, limit: int) -> list[Statement]:
-    """Rows of (ready since, log, info), from one statement for each reason to run."""
+    """Rows of (ready since, log, *SUMMARY), from one statement for each reason to run."""
 
     def select(since: str, condition: str, *values: object) -> Statement:
         return Statement(
-            f"SELECT {since}, log, info FROM sessions WHERE {condition} AND NOT {database.leased}"
+            f"SELECT {since}, log, {SUMMARY} FROM sessions WHERE {condition} AND NOT {database.leased}"
             f" ORDER BY {since}, log LIMIT ?",
             (*values, limit),
         )

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import logging
 
 import msgspec
 
+from open_scaffold.domain.errors import StoreError
 from open_scaffold.domain.messages import ModelRequest
 from open_scaffold.domain.transcripts import prompt_excerpt
 from open_scaffold.layers import stored_form
@@ -13,6 +15,8 @@ from open_scaffold.layers.sql.driver import Batch, Database, Statement
 from open_scaffold.layers.sql.packing import pack, unpack
 from open_scaffold.layers.store_rules import as_result
 from open_scaffold.services.recorder import RecordedPrompt, Recording
+
+logger = logging.getLogger("open_scaffold")
 
 EXCERPT_LENGTH = 600
 
@@ -52,7 +56,11 @@ class ProviderRecorderLive:
                 (key, key),
             )
         )
-        recordings = [(await _decode(data, size)).recording for size, data in rows]
+        recordings = []
+        for size, data in rows:
+            if (stored := await _decode(key, data, size)) is None:
+                return []  # with a reply missing, the take's later ones would answer the wrong requests
+            recordings.append(stored.recording)
         return sorted(recordings, key=lambda recording: recording.order)
 
     @as_result
@@ -69,8 +77,8 @@ class ProviderRecorderLive:
         )
         prompts = []
         for key, name, size, data in rows:
-            stored = await _decode(data, size)
-            prompts.append(RecordedPrompt(key, name, stored.model, stored.prompt))
+            if stored := await _decode(key, data, size):
+                prompts.append(RecordedPrompt(key, name, stored.model, stored.prompt))
         return prompts
 
     @as_result
@@ -80,5 +88,9 @@ class ProviderRecorderLive:
         return len(set(rows or ()))
 
 
-async def _decode(data: bytes, size: int) -> StoredRecording:
-    return stored_form.decode(await unpack(data, size), StoredRecording)
+async def _decode(key: str, data: bytes, size: int) -> StoredRecording | None:
+    try:
+        return stored_form.decode(await unpack(data, size), StoredRecording)
+    except StoreError:
+        logger.warning("Recording %s is damaged, and counts as not recorded.", key)
+        return None

@@ -8,13 +8,13 @@ from __future__ import annotations
 import builtins
 import itertools
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
 from anyio.lowlevel import checkpoint
 
-from open_scaffold.domain.errors import ScaffoldError, StoreError
+from open_scaffold.domain.errors import ScaffoldError, SessionNotFound, StoreError
 from open_scaffold.domain.events import Event
 from open_scaffold.domain.session import FINAL, Letter, SessionInfo
 from open_scaffold.layers import store_rules as rules
@@ -22,6 +22,7 @@ from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql import queries, writes
 from open_scaffold.layers.sql.driver import Batch, Database, Rows
 from open_scaffold.layers.sql.packing import unpack
+from open_scaffold.layers.sql.summaries import Summaries
 from open_scaffold.layers.sql.tail import Tail
 from open_scaffold.layers.store_rules import as_result
 from open_scaffold.services.store import Lease, NewSession, Ready, SessionQuery
@@ -38,6 +39,7 @@ _BYTES_PER_READ = 4 * 1024 * 1024
 class EventStoreLive:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._summaries = Summaries(database, self._read)
         self._tails: dict[str, Tail] = {}
         """Of the sessions that are leased here."""
 
@@ -115,8 +117,8 @@ class EventStoreLive:
 
     @as_result
     async def get(self, session_id: str) -> SessionInfo:
-        json, leased = await self._columns(session_id, f"info, {self._database.leased}")
-        return stored_form.decode_info(json, leased=leased)
+        leased, *summary = await self._columns(session_id, f"{self._database.leased}, {queries.SUMMARY}")
+        return await self._summaries.of(summary, leased=leased)
 
     @as_result
     async def list(self, query: SessionQuery) -> builtins.list[SessionInfo]:
@@ -126,7 +128,7 @@ class EventStoreLive:
         while (limit := min(wanted - len(sessions), _SESSIONS_PER_TURN)) > 0:
             found = await self._database.read(*queries.page(self._database, query, before, limit))
             rows = sorted(itertools.chain(*found), reverse=True)[:limit]
-            sessions += [stored_form.decode_info(json, leased=leased) for _, _, json, leased in rows]
+            sessions += await self._infos((row[2], row[3:]) for row in rows)
             if len(rows) < limit:
                 break
             before = rows[-1][:2]
@@ -140,8 +142,8 @@ class EventStoreLive:
             *(statement for workflow in workflows for statement in queries.ready(database, workflow, cutoff, limit)),
         )
         timers = [wake_at for (wake_at,) in itertools.chain(*found[: len(workflows)])]
-        due = {log: json for _, log, json in sorted(itertools.chain(*found[len(workflows) :]))}
-        sessions = [stored_form.decode_info(json, leased=False) for json in itertools.islice(due.values(), limit)]
+        due = {log: summary for _, log, *summary in sorted(itertools.chain(*found[len(workflows) :]))}
+        sessions = await self._infos((False, summary) for summary in itertools.islice(due.values(), limit))
         return Ready(sessions, stored_form.moment_at(min(timers)) if timers else None)
 
     @as_result
@@ -166,16 +168,37 @@ class EventStoreLive:
         )
         if not session:
             raise rules.not_found(session_id)
-        return [stored_form.decode(json, Letter) for (json,) in letters]
+        return [stored_form.decode(json, Letter, f"a letter to session {session_id!r}") for (json,) in letters]
 
     @as_result
     async def delete(self, session_id: str) -> None:
-        if await self._database.write(writes.delete(self._database, session_id)) is None:
-            await self._columns(session_id, "log")
-            raise rules.busy(session_id)
+        await self._delete([session_id])
+
+    @as_result
+    async def delete_together(self, session_ids: Sequence[str]) -> None:
+        """Like `delete`, for them all or for none."""
+        await self._delete(session_ids)
 
     async def watch(self, changed: Callable[[str], None]) -> None:
         await self._database.watch(changed)
+
+    async def _delete(self, session_ids: Sequence[str]) -> None:
+        database = self._database
+        if await database.write(writes.delete(database, session_ids)) is None:
+            for session_id in session_ids:
+                if any(await self._columns(session_id, database.leased)):
+                    raise rules.busy(session_id)
+            raise rules.busy(session_ids[0])  # its holder has let go since
+
+    async def _infos(self, rows: Iterable[tuple[bool, Sequence[Any]]]) -> builtins.list[SessionInfo]:
+        """Of (leased, summary) pairs."""
+        infos = []
+        for leased, summary in rows:
+            try:
+                infos.append(await self._summaries.of(summary, leased=leased))
+            except SessionNotFound:
+                continue  # deleted while its summary was being rebuilt
+        return infos
 
     async def _columns(self, session_id: str, columns: str) -> tuple[Any, ...]:
         [rows] = await self._database.read(queries.session(session_id, columns))

@@ -144,7 +144,12 @@ def post(session_id: str, letter: Letter) -> Batch:
     return Batch([count, add], [session_id])
 
 
-def delete(database: Database, session_id: str) -> Batch:
+def delete(database: Database, session_ids: Sequence[str]) -> Batch:
+    statements = [statement for session_id in session_ids for statement in _delete(database, session_id)]
+    return Batch(statements, session_ids, in_turn=True)
+
+
+def _delete(database: Database, session_id: str) -> list[Statement]:
     once = (session_id,)
     # Of this log, and of the logs of deleted sessions that it shares, only what another fork shares is kept.
     unshared_chunks = (
@@ -152,14 +157,13 @@ def delete(database: Database, session_id: str) -> Batch:
         f" WHERE log = {_LOG} AND NOT EXISTS (SELECT 1 FROM sessions WHERE sessions.log = shares.source))"
         f" AND NOT EXISTS (SELECT 1 FROM shares WHERE source = chunks.log AND stop > chunks.start AND log <> {_LOG})"
     )
-    statements = [
+    return [
         Statement(f"UPDATE sessions SET owner = NULL WHERE id = ? AND NOT {database.leased}", once, guard=True),
         Statement(unshared_chunks, once * 3),
         *(Statement(f"DELETE FROM {table} WHERE log = {_LOG}", once) for table in ("shares", "labels", "letters")),
         Statement("DELETE FROM snapshots WHERE session_id = ?", once),
         Statement("DELETE FROM sessions WHERE id = ?", once),
     ]
-    return Batch(statements, once, in_turn=True)
 
 
 def _summary(info: SessionInfo) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from open_scaffold.domain.errors import StoreError
 from open_scaffold.domain.session import Letter
+from open_scaffold.engine.history import CURSOR, STATE
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql import queries
 from open_scaffold.layers.sql.recorder import StoredRecording
@@ -83,10 +84,12 @@ def _in_recordings(connection: sqlite3.Connection) -> Iterator[str]:
 
 
 def _in_snapshots(connection: sqlite3.Connection) -> Iterator[str]:
-    for session_id, position, size, data in connection.execute(
-        "SELECT session_id, position, size, data FROM snapshots"
+    for session_id, kind, position, size, data in connection.execute(
+        "SELECT session_id, kind, position, size, data FROM snapshots"
     ):
         try:
-            stored_form.decompress(data, size)
+            unpacked = stored_form.decompress(data, size)
+            if kind in (CURSOR.kind, STATE.kind):  # other kinds need not be JSON
+                stored_form.decode(unpacked, dict)
         except StoreError:
             yield f"Session {session_id!r}: the snapshot at position {position} cannot be read."

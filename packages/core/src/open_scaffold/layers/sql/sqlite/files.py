@@ -57,7 +57,10 @@ def connect(path: Path | None, timeout: float, *, create: bool = False) -> sqlit
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise ConfigError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with SQLite 3.35 or later.")
     address = ":memory:" if path is None else f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
-    return sqlite3.connect(address, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
+    connection = sqlite3.connect(address, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
+    # Otherwise one damaged byte fails the whole query. This way it is found when its own row's JSON is read.
+    connection.text_factory = lambda data: data.decode(errors="surrogateescape")
+    return connection
 
 
 def flush_every_commit(connection: sqlite3.Connection) -> None:
