@@ -97,7 +97,8 @@ def test_a_failure_shows_the_users_line_and_can_be_resumed(scaffold):
 
 
 def test_the_runtimes_warnings_are_printed_but_a_failure_only_once(scaffold):
-    assert elsewhere("run", f"{FLOWS}:failing").err.count("KeyError") == 1
+    printed = elsewhere("run", f"{FLOWS}:failing").err
+    assert printed.count("failed: KeyError") == printed.count("Traceback") == 1
     scaffold("run", f"{FLOWS}:blog", "--session-id", "post")
     scaffold("signal", "post", "unexpected")
     scaffold("respond", "post", "yes")

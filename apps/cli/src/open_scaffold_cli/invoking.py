@@ -90,17 +90,17 @@ def report(error: ScaffoldError, stored: Mapping[str, Any] | None = None) -> Non
 
 def failed_at(error: Mapping[str, Any] | None) -> str | None:
     """The `file:line` of the user's code that a stored error began in."""
-    details = _details(error)
-    return _place(str(details["file"]), details["line"]) if "file" in details and "line" in details else None
+    origin = _origin(error)
+    return _place(str(origin["file"]), origin["line"]) if "file" in origin and "line" in origin else None
 
 
 def stored_traceback(error: Mapping[str, Any] | None) -> str:
-    return textwrap.indent(str(_details(error).get("traceback", "")).rstrip(), "  ")
+    return textwrap.indent(str(_origin(error).get("traceback", "")).rstrip(), "  ")
 
 
-def _details(error: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    details = (error or {}).get("details")
-    return details if isinstance(details, Mapping) else {}
+def _origin(error: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    origin = (error or {}).get("origin")
+    return origin if isinstance(origin, Mapping) else {}
 
 
 def _place(file: str, line: object) -> str:
