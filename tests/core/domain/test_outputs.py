@@ -25,15 +25,15 @@ class Grade:
     ],
 )
 def test_json_is_found_amid_thoughts_and_prose(text):
-    assert read_output(text, Grade)["marks"] == 7
+    assert read_output(text, Grade)[0]["marks"] == 7
 
 
 def test_a_closing_tag_inside_the_json_is_only_text():
-    assert read_output('{"marks": 7, "note": "a</think>b"}', Grade)["note"] == "a</think>b"
+    assert read_output('{"marks": 7, "note": "a</think>b"}', Grade)[0]["note"] == "a</think>b"
 
 
 def test_a_bare_word_after_a_thought():
-    assert read_output("<think>Not no.</think>\nyes", Literal["yes", "no"]) == "yes"
+    assert read_output("<think>Not no.</think>\nyes", Literal["yes", "no"])[0] == "yes"
 
 
 @pytest.mark.parametrize(

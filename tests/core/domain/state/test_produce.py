@@ -253,7 +253,7 @@ def test_pydantic_validators_run_once_on_the_finished_draft():
     assert change(new, recipe("d.age = 1"))[0].name == "a!"
     with pytest.raises(StateError, match="low is above high"):
         produce(new, recipe("d.low = 5"))
-    with pytest.raises(StateError, match="at /age: expected a value of at least 0"):
+    with pytest.raises(StateError, match="at /age: Input should be greater than or equal to 0"):
         produce(new, recipe("d.age = -1"))
 
 

@@ -179,7 +179,7 @@ def test_what_would_not_come_back_is_refused(declared, value, message):
         (Cat | Dog, {"kind": "dog", "age": "old"}, "at /age: expected int"),
         (int | None, "1", "expected int or None, got str '1'"),
         (Message, {"role": "user", "content": "", "x": 1}, "Message has no field 'x'"),
-        (Profile, {"userName": "a", "age": -1}, "at /age: expected a value of at least 0"),
+        (Profile, {"userName": "a", "age": -1}, "at /age: Input should be greater than or equal to 0"),
         (Profile, {}, "at /userName: Field required"),
     ],
 )

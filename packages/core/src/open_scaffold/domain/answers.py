@@ -18,6 +18,8 @@ _FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timed
 
 def fit_answer(request: InputRequest, answer: Any) -> Any:
     """The answer in JSON form, or `InvalidAnswer`."""
+    if request.type == "form" and hasattr(answer, "model_dump"):  # as the form's schema describes it
+        answer = answer.model_dump(mode="json", by_alias=True, round_trip=True)
     try:
         data = plain(answer, "the answer")
     except StateError as error:

@@ -325,6 +325,7 @@ class AgentCompleted(Payload, frozen=True):
     turns: int = 1
     item: int | None = None
     duration_ms: int = 0
+    shape: Any = None
 
 
 class AgentRetried(Payload, frozen=True):

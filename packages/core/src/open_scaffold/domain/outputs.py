@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from open_scaffold.domain.errors import StateError
-from open_scaffold.domain.state import from_json, to_json
+from open_scaffold.domain.state import from_json
+from open_scaffold.domain.values import store_value
 
 REPAIR_REQUEST = "Reply again, with only JSON that fits the schema."
 """Ends the message that sends a misfit output back."""
@@ -21,15 +22,15 @@ _SURELY_JSON = re.compile(r"""[{\[]\s*+["'{\[\d]""")
 _MOST_BRACKETS = 100
 
 
-def read_output(text: str, declared: Any) -> Any:
-    """The output in JSON form. A `StateError` says what the model has to mend."""
+def read_output(text: str, declared: Any) -> tuple[Any, Any]:
+    """The output in JSON form, and its shape. A `StateError` says what the model has to mend."""
     if declared is str:
-        return text
+        return text, None
     answer = _without_thought(text.strip())
     misfit = not_json = None
     # The widest fence comes too, for JSON whose strings hold fences of their own.
     widest = re.sub(r"^```[A-Za-z0-9]*", "", answer[answer.find("```") : answer.rfind("```")])
-    for candidate in (answer, *_FENCED.findall(answer), widest):
+    for candidate in dict.fromkeys(map(str.strip, (answer, *_FENCED.findall(answer), widest))):
         try:
             return _fitted(msgspec.json.decode(candidate), declared)
         except (msgspec.DecodeError, RecursionError) as error:
@@ -70,5 +71,6 @@ def _json_in_prose(text: str) -> list[str]:
     return []
 
 
-def _fitted(data: Any, declared: Any) -> Any:
-    return to_json(from_json(data, declared, where="the reply"), declared, where="the reply")
+def _fitted(data: Any, declared: Any) -> tuple[Any, Any]:
+    value = from_json(data, declared, where="the reply", lenient=True)
+    return store_value(value, declared, {}, "the reply", is_valid=True)

@@ -8,16 +8,43 @@ import msgspec
 
 from open_scaffold.domain.errors import StateError
 from open_scaffold.domain.state import Known, from_json, pack, to_json, unpack
+from open_scaffold.domain.state.unset import mark_unset, unset_fields
+from open_scaffold.domain.state.values import rebuild, validated, validates
 from open_scaffold.domain.tables import table_builtins
 
 
-def store_value(value: Any, declared: Any, known: Known, where: str) -> tuple[Any, Any]:
-    """The JSON form and its shape. A declared type needs no shape."""
-    return pack(value, known, where=where) if declared is Any else (to_json(value, declared, where=where), None)
+def store_value(value: Any, declared: Any, known: Known, where: str, *, is_valid: bool = False) -> tuple[Any, Any]:
+    """Validate a value, unless that has been done, and give its JSON form and its shape.
+
+    A declared type needs no shape, except `{"unset": ...}` for the fields that its pydantic models were not given.
+    """
+    if declared is Any:
+        return pack(value, known, where=where)
+    value = value if is_valid else validated(value, declared, where=where)
+    data = to_json(value, declared, where=where)
+    unset = unset_fields(value, declared)
+    return data, {"unset": unset} if unset else None
 
 
 def load_value(data: Any, shape: Any, declared: Any, known: Known, where: str) -> Any:
-    return unpack(data, shape, known) if declared is Any else from_json(data, declared, where=where)
+    """What `store_value` was given. No validator runs."""
+    if declared is Any:
+        return unpack(data, None if isinstance(shape, dict) else shape, known)
+    value = rebuild(data, declared, where=where)
+    mark_unset(value, declared, shape.get("unset", {}) if isinstance(shape, dict) else {})
+    return value
+
+
+def store_input(value: Any, declared: Any, known: Known, *, is_valid: bool) -> tuple[Any, Any]:
+    """A session that is started without its code logs its input as sent. A shape tells this one from such an input."""
+    data, shape = store_value(value, declared, known, "the input", is_valid=is_valid)
+    return data, {"unset": {}} if shape is None and validates(declared) else shape
+
+
+def load_input(data: Any, shape: Any, declared: Any, known: Known) -> Any:
+    if shape is None:
+        return from_json(data, declared, where="the input")
+    return load_value(data, shape, declared, known, "the input")
 
 
 def store_each(values: Iterable[Any], known: Known, where: str) -> tuple[list[Any], list[Any]]:

@@ -110,7 +110,7 @@ def _outcome(
             call.id, agent.name, text, reply.tool_calls, approvals(tools, reply.tool_calls), **shared
         )
     try:
-        output = read_output(text, agent.output)
+        output, shape = read_output(text, agent.output)
     except StateError as misfit:
         if call.repairs < MAX_REPAIRS:
             feedback = f"{misfit.message} {REPAIR_REQUEST}"
@@ -118,7 +118,9 @@ def _outcome(
         message = f"The output still did not fit after {MAX_REPAIRS + 1} tries: {misfit.message}"
         raise ProviderError("INVALID_OUTPUT", message, details={"usage": msgspec.to_builtins(reply.usage)}) from misfit
     turns = call.turn - 1 + reply.turns
-    return ev.AgentCompleted(call.id, agent.name, output, None if output == text else text, turns=turns, **shared)
+    return ev.AgentCompleted(
+        call.id, agent.name, output, None if output == text else text, turns=turns, shape=shape, **shared
+    )
 
 
 def _stream(session: Session, call: AgentCall) -> Stream:

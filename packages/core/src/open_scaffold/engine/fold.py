@@ -317,7 +317,7 @@ def _agent_completed(cursor: Cursor, completed: ev.AgentCompleted, event_id: str
     text = completed.output if completed.text is None else completed.text
     said = Message("assistant", text, provider_data=completed.provider_data)
     call = replace(_after_turn(_agent(cursor, completed.call), said, completed), prompt=None)
-    return _finished(_spent(cursor, completed.usage), Outcome(call, event_id, completed.output))
+    return _finished(_spent(cursor, completed.usage), Outcome(call, event_id, completed.output, completed.shape))
 
 
 @_on(ev.ToolCalled)

@@ -30,7 +30,7 @@ from open_scaffold.domain.errors import (
 from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.state import Known, dump_state, load_state, produce, to_json
 from open_scaffold.domain.usage import Budget
-from open_scaffold.domain.values import load_value, plain, store_value
+from open_scaffold.domain.values import load_input, plain, store_input
 from open_scaffold.engine.cursor import ChildCall, Cursor
 from open_scaffold.engine.deploys import configuration, continuation, current_name, upgraded_state
 from open_scaffold.engine.history import CURSOR, STATE
@@ -247,7 +247,7 @@ def _first_moves(session: Session, order: Order, started: ev.WorkflowStarted) ->
 def first_state(scene: Scene, started: ev.WorkflowStarted, known: Known) -> Any:
     workflow, start = scene.workflow, scene.workflow.start
     try:
-        value = load_value(started.input, started.shape, workflow.input, known, "the input")
+        value = load_input(started.input, started.shape, workflow.input, known)
         # With no input, `start=assign("topic")` has nothing to put in, and the initial state stands.
         if start is None or (value is None and isinstance(start, Assign | Append)):
             return workflow.initial_state
@@ -266,7 +266,7 @@ def _stored_input(order: Order) -> tuple[Any, Any]:
     if order.input is None:
         return None, None
     try:
-        return store_value(order.input, order.workflow.input, _known(order), "the input")
+        return store_input(order.input, order.workflow.input, _known(order), is_valid=order.driver.parent is not None)
     except StateError as error:
         raise misfit(order.workflow, "input", error) from error
 
@@ -281,6 +281,7 @@ def _check_same(order: Order, info: SessionInfo, started: ev.WorkflowStarted) ->
         return
     given, stored = _stored_input(order)[0], started.input
     with suppress(StateError):  # `sessions.start` stores an input without its type's defaults
-        stored = to_json(stored, order.workflow.input)
-    if given != stored:
+        declared = order.workflow.input
+        stored = to_json(load_input(stored, started.shape, declared, _known(order)), declared)
+    if given not in (stored, started.input):
         raise SessionExists(f"Session {info.id} was started with another input. Pass none to continue it. {fix}")

@@ -52,6 +52,8 @@ def approvals(tools: Mapping[str, Tool], requests: Sequence[ToolCall]) -> list[e
     """Nobody is asked about a call that cannot run."""
     needed = []
     for index, request in enumerate(requests):
+        if request.name in tools and tools[request.name].approval is False:
+            continue
         try:
             tool, keywords = _bind(tools, request.name, request.arguments)
         except ToolError:

@@ -20,6 +20,7 @@ from open_scaffold.domain.definitions.checks import (
 from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.questions import QuestionType
 from open_scaffold.domain.state import to_json
+from open_scaffold.domain.state.values import validated
 
 __all__ = ["approval", "choice", "form", "freeform"]
 
@@ -89,6 +90,7 @@ def _question(kind: QuestionType, prompt: Wording, output: Any, timeout: Duratio
         raise DefinitionError(f"{where}: timeout and default go together; default is the answer when time runs out.")
     if default is not UNSET and kind != "choice":
         try:
+            default = validated(default, output, where="the default")
             to_json(default, output, where="the default")
         except StateError as error:
             raise DefinitionError(f"{where}: {error.message}") from None

@@ -6,7 +6,9 @@ import copy
 import dataclasses
 import functools
 import inspect
+import logging
 import re
+import types
 import typing
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -28,6 +30,8 @@ from open_scaffold.domain.errors import DefinitionError, suggest
 from open_scaffold.domain.messages import ToolSpec
 from open_scaffold.domain.state import from_json, json_schema
 from open_scaffold.domain.state.hints import UNRESOLVED, annotation_of, signature_of
+
+logger = logging.getLogger("open_scaffold")
 
 ApprovalRule = bool | Callable[..., bool]
 
@@ -59,9 +63,20 @@ class Tool:
         parameters = signature_of(self.approval).parameters
         kinds = [parameter.kind for parameter in parameters.values()]
         if kinds == [inspect.Parameter.VAR_POSITIONAL]:
-            return bool(self.approval(*arguments.values()))
-        takes_all = inspect.Parameter.VAR_KEYWORD in kinds
-        return bool(self.approval(**{k: v for k, v in arguments.items() if takes_all or k in parameters}))
+            verdict = self.approval(*arguments.values())
+        else:
+            takes_all = inspect.Parameter.VAR_KEYWORD in kinds
+            verdict = self.approval(**{k: v for k, v in arguments.items() if takes_all or k in parameters})
+        if verdict is None:
+            _warn_once_of_none(self.name, getattr(self.approval, "__qualname__", ""))
+        return bool(verdict)
+
+
+@functools.lru_cache(maxsize=1024)
+def _warn_once_of_none(name: str, rule: str) -> None:
+    logger.warning(
+        "The approval rule %s of tool %r returned None, so nobody is asked. Return True or False.", rule, name
+    )
 
 
 @attrs.frozen
@@ -147,7 +162,7 @@ def tool(
         check_approval(where, rule, names)
 
         def parse(given: dict[str, Any]) -> dict[str, Any]:
-            record = from_json(given, arguments, where=f"the arguments of {called}", strict=True)
+            record = from_json(given, arguments, where=f"the arguments of {called}", strict=True, lenient=True)
             return {name: getattr(record, name) for name in names}
 
         spec = _spec(called, description, fn, arguments)
@@ -207,11 +222,18 @@ def _arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
             raise DefinitionError(
                 f"{where}: an annotation cannot be resolved ({error}). Define it in the module."
             ) from None
+        default, make_default = parameter.default, None
+        if _is_pydantic_field(default):
+            declared, default = typing.Annotated[declared, default], parameter.empty
+        for info in filter(_is_pydantic_field, getattr(declared, "__metadata__", ())):
+            if default is parameter.empty and not info.is_required():
+                default, make_default = info.default, info.default_factory
         check_storable(where, f"the annotation of {parameter.name!r}", declared)
-        default = parameter.default
         if default is None and declared is not Any:
-            declared = typing.Optional[declared]  # noqa: UP045 - `|` does not work on every annotation
-        if default is parameter.empty:
+            declared = _optional(declared)
+        if make_default:
+            fields.append((parameter.name, declared, dataclasses.field(default_factory=make_default)))
+        elif default is parameter.empty:
             fields.append((parameter.name, declared))
         elif default.__hash__ is None:
             fresh = functools.partial(copy.deepcopy, default)
@@ -222,6 +244,19 @@ def _arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
         return _record(name, tuple(fields), repr(fields))
     except TypeError:  # something in an annotation or a default has no hash
         return _record.__wrapped__(name, tuple(fields), "")
+
+
+def _is_pydantic_field(value: object) -> bool:
+    return any(cls.__module__ == "pydantic.fields" and cls.__name__ == "FieldInfo" for cls in type(value).__mro__)
+
+
+def _optional(declared: Any) -> Any:
+    """`typing` gives back an equal union that it made earlier, whatever its order. Spelling each member stops that."""
+    is_union = typing.get_origin(declared) in (typing.Union, types.UnionType)
+    members = typing.get_args(declared) if is_union else (declared,)
+    if type(None) in members:
+        return declared
+    return typing.Union[(*(typing.Annotated[member, (repr(member),)] for member in members), None)]
 
 
 @functools.lru_cache(maxsize=1024)

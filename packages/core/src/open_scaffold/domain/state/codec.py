@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from open_scaffold.domain.errors import StateError
@@ -79,14 +80,11 @@ class Mode(NamedTuple):
     """Refuse unknown fields."""
     initialise: bool = False
     """Run a record's post-init code, for the attributes that it derives."""
-    validate: bool = False
-    """The data comes from outside, so a record's own code may refuse it."""
 
 
 READ_ONLY = Mode(read_only=True, strict=True)
 BARE = Mode()
 THAWED = Mode(initialise=True)
-INCOMING = Mode(initialise=True, validate=True)
 
 
 class Codec(ABC):
@@ -98,6 +96,10 @@ class Codec(ABC):
     """The JSON types that it reads."""
     classes: tuple[type, ...] = ()
     """The classes of its values, which tell the members of a union apart."""
+    validator: Callable[[Any, Any, int], Any] | None = None
+    """Set if the type is pydantic's. It takes an entering value, its `Entry` and its depth."""
+    reads_raw = False
+    """Its validator must see a value just as it was sent."""
 
     @abstractmethod
     def encode(self, value: Any, depth: int, meter: Meter) -> Json: ...
@@ -112,6 +114,14 @@ class Codec(ABC):
 
     def parts(self) -> Iterable[Codec]:
         return ()
+
+    @cached_property
+    def within(self) -> list[Codec]:
+        """This codec, and those of its parts at any depth. It must not be read before the codec is whole."""
+        found = [self]
+        for each in found:
+            found += [part for part in dict.fromkeys(each.parts()) if part not in found]
+        return found
 
     def affinity(self, data: Json) -> int:
         """A union tries the members with the highest affinity first, and never those with 0."""

@@ -59,7 +59,7 @@ _lock = threading.RLock()
 
 def codec_for(declared: Any) -> Codec:
     try:
-        return _codecs[declared]
+        return _codecs[_key(declared)]
     except (KeyError, TypeError):
         pass
     with _lock:
@@ -73,6 +73,22 @@ def codec_for(declared: Any) -> Codec:
 
 def forget_recent() -> None:
     _recent.clear()
+
+
+def _key(declared: Any) -> Any:
+    """Unions and Literals are equal in any order, but their order shows in a schema."""
+    arguments = getattr(declared, "__args__", None)
+    return (declared, *map(_key, arguments)) if type(arguments) is tuple else declared
+
+
+def _is_pydantic(item: Any) -> bool:
+    return type(item).__module__.startswith("pydantic.")
+
+
+def _with_validator(declared: Any, codec: Codec) -> None:
+    from open_scaffold.domain.state.pydantic_validators import Validator
+
+    codec.validator = Validator(declared, codec)
 
 
 def is_record(cls: Any) -> bool:
@@ -105,19 +121,18 @@ class _Compiler:
             hash(declared)
         except TypeError:
             return self._build(declared)
-        codec = _codecs.get(declared) or self.made.get(declared) or self._build(declared)
-        self.made[declared] = codec
+        key = _key(declared)
+        codec = self.made[key] = _codecs.get(key) or self.made.get(key) or self._build(declared)
         return codec
 
     def _build(self, declared: Any) -> Codec:
         origin, arguments = get_origin(declared) or declared, get_args(declared)
         if origin is Annotated:
-            return constrain(self.compile(arguments[0]), arguments[1:])
+            return self._annotated(arguments[0], arguments[1:])
         if origin in _QUALIFIERS:
             return self.compile(arguments[0] if arguments else Any)
         if origin in (typing.Union, types.UnionType):
-            members = [self.compile(argument) for argument in arguments]
-            return ANY if ANY in members else OneOf(members)
+            return self._union(declared, [self.compile(argument) for argument in arguments])
         if origin in (Literal, typing_extensions.Literal):
             return self._choice(arguments)
         if isinstance(declared, TypeVar):
@@ -131,6 +146,24 @@ class _Compiler:
         ):
             return codec
         return self._foreign(declared)
+
+    def _annotated(self, bare: Any, metadata: tuple[Any, ...]) -> Codec:
+        inner = self.compile(bare)
+        codec = constrain(inner, metadata)
+        if not any(map(_is_pydantic, metadata)):
+            return codec
+        from open_scaffold.domain.state.pydantic_validators import with_rules
+
+        return with_rules(bare, codec, inner, metadata)
+
+    def _union(self, declared: Any, members: list[Codec]) -> Codec:
+        if ANY in members:
+            return ANY
+        codec = OneOf(members)
+        codec.reads_raw = any(member.reads_raw for member in members)
+        if any(member.validator for member in members) and len(set(members) - {SCALARS[None]}) > 1:
+            _with_validator(declared, codec)  # pydantic has its own way to choose a member.
+        return codec
 
     def _alias(self, alias: Any, arguments: tuple[Any, ...]) -> Codec:
         if alias.__name__ == "JsonValue":
@@ -187,7 +220,7 @@ class _Compiler:
             raise misfit.under(name) from misfit.__cause__
 
     def _typed_dict(self, declared: Any, cls: Any, arguments: tuple[Any, ...]) -> Codec:
-        codec = self.made[declared] = NamedEntries(cls)
+        codec = self.made[_key(declared)] = NamedEntries(cls)
         for name, hint in type_hints(cls).items():
             codec.fields[name] = self._field(cls, arguments, name, hint)
             # `__required_keys__` overlooks a qualifier that is written as a string.
@@ -197,7 +230,7 @@ class _Compiler:
         return codec
 
     def _named_tuple(self, declared: Any, cls: Any, arguments: tuple[Any, ...]) -> Codec:
-        codec = self.made[declared] = Row((), cls)
+        codec = self.made[_key(declared)] = Row((), cls)
         hints = type_hints(cls)
         codec.items = [self._field(cls, arguments, name, hints.get(name, Any)) for name in cls._fields]
         DRAFTERS[cls] = draft_tuple
@@ -213,7 +246,10 @@ class _Compiler:
             codec = Record(StructLayout(cls))
         else:
             codec = Record(AttrsLayout(cls) if attrs.has(cls) else DataclassLayout(cls))
-        self.made[declared] = codec
+            if hasattr(cls, "__pydantic_validator__"):
+                _with_validator(declared, codec)
+                codec.reads_raw = True
+        self.made[_key(declared)] = codec
         for field in codec.layout.fields():
             part = self._field(cls, arguments, field.name, field.declared)
             if type(part) is Entries and field.default:

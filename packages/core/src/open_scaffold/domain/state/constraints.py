@@ -25,6 +25,9 @@ _NOTES = ("title", "description", "examples", "extra_json_schema")
 
 
 class Constrained(Codec):
+    enforced = True
+    """False if a validator may change the value once the limits have been checked."""
+
     def __init__(self, inner: Codec, limits: dict[str, Any], notes: dict[str, Any]) -> None:
         self.inner = inner
         self.limits = limits
@@ -47,7 +50,7 @@ class Constrained(Codec):
         return self.check(self.inner.decode(data, depth, mode))
 
     def check(self, value: Any) -> Any:
-        for name, limit in self.limits.items() if value is not None else ():
+        for name, limit in self.limits.items() if value is not None and self.enforced else ():
             holds, wanted = _RULES[name]
             try:
                 fits = holds(value, limit)

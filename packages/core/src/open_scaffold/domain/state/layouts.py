@@ -32,6 +32,8 @@ class Layout(ABC):
     has_post_init = False
     ruled: Set[str] = frozenset()
     """The fields that have validators, which `revise` applies."""
+    converted: Set[str] = frozenset()
+    """The fields whose own code may make a value of another type fit."""
     keeps_extras = False
     forbids_extras = False
     tag: tuple[str, str | int] | None = None
@@ -43,6 +45,14 @@ class Layout(ABC):
 
     @abstractmethod
     def fields(self) -> list[Field]: ...
+
+    @property
+    def runs_code(self) -> bool:
+        return bool(self.has_post_init or self.ruled or self.converted)
+
+    def initialise(self, values: dict[str, Any], construct: Callable[[dict[str, Any]], Any]) -> Any:
+        """An instance of stored values whose post-init code has run, but no validator or converter."""
+        return construct(values)
 
     def subclass(self, namespace: dict[str, Any]) -> Any:
         def construct(_: type, /, *args: Any, **kwargs: Any) -> Any:
@@ -85,7 +95,14 @@ class DataclassLayout(Layout):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         self.frozen = cls.__dataclass_params__.frozen
-        self.has_post_init = hasattr(cls, "__post_init__") or hasattr(cls, "__pydantic_validator__")
+        self.has_post_init = hasattr(cls, "__post_init__")
+
+    def initialise(self, values: dict[str, Any], construct: Callable[[dict[str, Any]], Any]) -> Any:
+        if not hasattr(self.cls, "__pydantic_validator__"):
+            return construct(values)
+        record = self.assemble(self.cls, values)
+        record.__post_init__()
+        return record
 
     def fields(self) -> list[Field]:
         hints = type_hints(self.cls)
@@ -109,6 +126,14 @@ class AttrsLayout(Layout):
         self._validated = [field for field in attrs.fields(cls) if field.validator]
         self.ruled = {field.name for field in self._validated}
         self.has_post_init = hasattr(cls, "__attrs_post_init__") or "_attrs_cached_hash" in dir(cls)
+        self.converted = {field.name for field in attrs.fields(cls) if field.converter}
+
+    def initialise(self, values: dict[str, Any], construct: Callable[[dict[str, Any]], Any]) -> Any:
+        if not hasattr(self.cls, "__attrs_post_init__") or "_attrs_cached_hash" in dir(self.cls):
+            return construct(values)
+        record = self.assemble(self.cls, values)
+        record.__attrs_post_init__()
+        return record
 
     def fields(self) -> list[Field]:
         hints = type_hints(self.cls)

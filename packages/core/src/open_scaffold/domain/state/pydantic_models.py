@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import copy
 from abc import ABCMeta
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Annotated, Any, get_args, get_origin
 
 import pydantic
 
-from open_scaffold.domain.state.codec import BARE, INCOMING, Codec, Json, Meter, Misfit, Mode, check_depth
+from open_scaffold.domain.state.codec import BARE, Codec, Json, Meter, Misfit, Mode, check_depth
 from open_scaffold.domain.state.containers import ANY
+from open_scaffold.domain.state.entering import Entry
 from open_scaffold.domain.state.layouts import Field, Layout
+from open_scaffold.domain.state.pydantic_validators import Validator, misfit_of
 from open_scaffold.domain.state.readonly import StandIn, read_only_dict, refuse_write
 from open_scaffold.domain.state.records import Record
 
 _set = object.__setattr__
-
-
-def _misfit(error: pydantic.ValidationError) -> Misfit:
-    first, *rest = error.errors(include_url=False)
-    more = "".join(f" At /{'/'.join(map(str, other['loc']))}: {other['msg']}." for other in rest[:5])
-    return Misfit(f"{first['msg']}.{more}", first["loc"])
 
 
 def _needs_pydantic(declared: Any) -> bool:
@@ -54,6 +50,10 @@ class ModelLayout(Layout):
             or decorators.root_validators
             or any(option.startswith("str_") for option in config)
         )
+        self._changed = set(self._names) if "*" in named or decorators.model_validators else named
+        self.converted = self._changed | {
+            name for name, info in cls.model_fields.items() if config.get("strict") or _needs_pydantic(info.annotation)
+        }
         self.ruled = {
             field.name
             for field in self.fields()
@@ -63,9 +63,10 @@ class ModelLayout(Layout):
     def fields(self) -> list[Field]:
         return [self._field(name, info) for name, info in self.cls.model_fields.items()]
 
-    @staticmethod
-    def _field(name: str, info: Any) -> Field:
-        declared = Annotated[(info.annotation, *info.metadata)] if info.metadata else info.annotation
+    def _field(self, name: str, info: Any) -> Field:
+        # Limits hold for what a validator is given, and not for what it makes of that.
+        metadata = () if name in self._changed else info.metadata
+        declared = Annotated[(info.annotation, *metadata)] if metadata else info.annotation
         computed = info.is_required() or getattr(info, "default_factory_takes_validated_data", False)
         default = None if computed else partial(info.get_default, call_default_factory=True)
         choices = (info.alias, info.validation_alias, *getattr(info.validation_alias, "choices", ()))
@@ -91,6 +92,15 @@ class ModelLayout(Layout):
             _set(record, "__pydantic_extra__", extras)
         if self.has_post_init or not self._is_root:
             _set(record, "__pydantic_private__", self._private_defaults() if self.has_post_init else None)
+        return record
+
+    def initialise(self, values: dict[str, Any], construct: Callable[[dict[str, Any]], Any]) -> Any:
+        record = self.assemble(self.cls, values)
+        record.model_post_init(None)
+        # Private attributes are not stored, and these validators are where many a model sets them.
+        for validator in self.cls.__pydantic_decorators__.model_validators.values():
+            if validator.info.mode == "after" and self.cls.__private_attributes__:
+                validator.func(record)
         return record
 
     def _private_defaults(self) -> dict[str, Any] | None:
@@ -132,28 +142,15 @@ class Model(Record):
 
     layout: ModelLayout
 
+    validator: Validator
+
     def coerce(self, value: Any, depth: int) -> Any:
         if not isinstance(value, Mapping):
             raise self.mismatch(value)
-        return self._validated(value, depth, INCOMING._replace(strict=True), encoded=False)
-
-    def decode(self, data: Json, depth: int, mode: Mode) -> Any:
-        if mode.validate and isinstance(data, dict):
-            return self._validated(data, depth, mode, encoded=True)
-        return super().decode(data, depth, mode)
-
-    def _validated(self, data: Mapping[str, Any], depth: int, mode: Mode, encoded: bool) -> Any:
         check_depth(depth)
-        values = dict(data)
-        for name, key in self.match(data, mode.strict).items():
-            codec = self.codecs.get(name, ANY)
-            try:
-                part = data[key] if encoded else codec.encode(data[key], depth + 1, Meter())
-                values[key] = codec.decode(part, depth + 1, mode if encoded else BARE)
-            except Misfit as misfit:
-                if name not in self.layout.ruled:  # Otherwise a validator may yet make it fit.
-                    raise (misfit.under(key) if self.key_of(name) else misfit) from misfit.__cause__
-        return self.construct(values)
+        if not self.reads_raw:
+            self.match(value, strict=True)  # In a recipe, a misspelt field is a slip.
+        return self.validator(value, Entry(is_json=False, strict=True), depth)
 
     def construct(self, values: dict[str, Any]) -> Any:
         try:
@@ -162,7 +159,7 @@ class Model(Record):
             raise self.refusal(error) from error
 
     def refusal(self, error: Exception) -> Misfit:
-        return _misfit(error) if isinstance(error, pydantic.ValidationError) else super().refusal(error)
+        return misfit_of(error) if isinstance(error, pydantic.ValidationError) else super().refusal(error)
 
 
 class RootModel(Model):
@@ -177,7 +174,7 @@ class RootModel(Model):
         return self.codecs["root"].affinity(data)
 
     def coerce(self, value: Any, depth: int) -> Any:
-        return super().coerce({"root": value}, depth)
+        return self.validator(value, Entry(is_json=False, strict=True), depth)
 
     def decode(self, data: Json, depth: int, mode: Mode) -> Any:
         return super().decode({"root": data}, depth, mode)
@@ -206,11 +203,15 @@ class Adapted(Codec):
         try:
             return self.adapter.validate_python(data)
         except pydantic.ValidationError as error:
-            raise _misfit(error) from error
+            raise misfit_of(error) from error
 
 
 def model_codec(cls: Any) -> Record:
-    return (RootModel if cls.__pydantic_root_model__ else Model)(ModelLayout(cls))
+    codec = (RootModel if cls.__pydantic_root_model__ else Model)(ModelLayout(cls))
+    codec.validator = Validator(cls, codec)
+    validators = cls.__pydantic_decorators__.model_validators.values()
+    codec.reads_raw = cls.__pydantic_root_model__ or any(each.info.mode != "after" for each in validators)
+    return codec
 
 
 def adapted_codec(declared: Any) -> Codec | None:

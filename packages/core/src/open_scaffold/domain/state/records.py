@@ -127,6 +127,10 @@ class Record(Codec):
                 values[name] = codec.decode(codec.encode(value[key], depth + 1, Meter()), depth + 1, THAWED)
             except Misfit as misfit:
                 raise misfit.under(key) from misfit.__cause__
+        return self.build(values)
+
+    def build(self, values: dict[str, Any]) -> Any:
+        """A new record, as its class makes it. A field that the constructor does not take is set afterwards."""
         record = self.construct(values)
         for name in values:
             if self.fields[name].argument is None:
@@ -144,8 +148,8 @@ class Record(Codec):
             values = self._with_defaults(values, missing, data, keys, depth, mode)
         if mode.read_only:
             return self.layout.assemble(self.nested_class, values)
-        if mode.initialise and (self.layout.has_post_init or (mode.validate and self.layout.ruled)):
-            return self._initialised(values, depth, mode)
+        if mode.initialise and self.layout.has_post_init:
+            return self._initialised(values, depth)
         return self.layout.assemble(self.cls, values)
 
     def match(self, data: Mapping[Any, Any], strict: bool) -> dict[str, str]:
@@ -207,16 +211,14 @@ class Record(Codec):
                 raise misfit.under(field.key) from misfit.__cause__
         return {name: values[name] for name in self.fields} | values
 
-    def _initialised(self, values: dict[str, Any], depth: int, mode: Mode) -> Any:
-        """Post-init code may derive attributes and refuse outside data, but the fields keep their stored values."""
+    def _initialised(self, values: dict[str, Any], depth: int) -> Any:
+        """Post-init code may derive attributes, but the fields keep their stored values."""
         stored = {
             name: self.codecs.get(name, ANY).encode(value, depth + 1, unmetered()) for name, value in values.items()
         }
         try:
-            record = self.construct(values)
-        except Misfit:
-            if mode.validate:
-                raise
+            record = self.layout.initialise(values, self.construct)
+        except Exception:  # It accepted these values when they entered.
             record = self.layout.assemble(self.cls, values)
         for name, value in values.items():
             codec = self.codecs.get(name, ANY)

@@ -97,7 +97,9 @@ def settle_record(work: Settlement, codec: Record, value: Any, old: Any, at: str
     before = len(work.patches)
     were = codec.values(old)
     values = _settle_fields(work, codec, codec.values(value), were, at)
-    if codec.layout.ruled and (changed := _changed_and_ruled(codec, values, were)):
+    # A record that takes the place of another was validated when it was made.
+    is_edit = work.scope.bases.get(id(value)) is old
+    if is_edit and codec.layout.ruled and (changed := _changed_and_ruled(codec, values, were)):
         revised = _revise(work.scope, codec, values, changed)
         patches = len(work.patches)
         revised = _settle_fields(work, codec, revised, values, at)

@@ -41,7 +41,7 @@ class OneOf(Codec):
                 if member in owners or member.affinity(value) or misfit.path:
                     misfits.append(misfit)
                 continue
-            if self._readers(data)[0] is member:
+            if self.readers(data)[0] is member:
                 return data
             reader, decoded = self._read(data, depth, BARE)
             if reader is member:
@@ -52,18 +52,18 @@ class OneOf(Codec):
                 f"{value.__class__.__name__} would come back as {reader.label}, as their JSON is alike. Declare one "
                 "type, or give each record a Literal field or a tag that tells them apart."
             )
-        raise self._likeliest(misfits, value)
+        raise self.likeliest(misfits, value)
 
     def decode(self, data: Json, depth: int, mode: Mode) -> Any:
         return self._read(data, depth, mode)[1]
 
-    def _readers(self, data: Json) -> list[Codec]:
+    def readers(self, data: Json) -> list[Codec]:
         readers = [member for member in self.members if member.affinity(data)]
         return sorted(readers, key=lambda member: -member.affinity(data)) if len(readers) > 1 else readers
 
     def _read(self, data: Json, depth: int, mode: Mode) -> tuple[Codec, Any]:
         misfits: list[Misfit] = []
-        readers = self._readers(data)
+        readers = self.readers(data)
         # A member that knows every field goes before one that would drop some.
         for attempt in (mode,) if mode.strict or len(readers) < 2 else (mode._replace(strict=True), mode):
             misfits = []
@@ -72,9 +72,9 @@ class OneOf(Codec):
                     return member, member.decode(data, depth, attempt)
                 except Misfit as misfit:
                     misfits.append(misfit)
-        raise self._likeliest(misfits, data)
+        raise self.likeliest(misfits, data)
 
-    def _likeliest(self, misfits: list[Misfit], value: Any) -> Misfit:
+    def likeliest(self, misfits: list[Misfit], value: Any) -> Misfit:
         if len(misfits) == 1 or (misfits and not isinstance(value, str | int)):
             return misfits[0]
         return self.mismatch(value)

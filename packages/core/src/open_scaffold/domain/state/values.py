@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, TypeVar, get_origin
 
 from open_scaffold.domain.state.codec import (
-    INCOMING,
     MAX_VALUE_BYTES,
     READ_ONLY,
     THAWED,
@@ -17,13 +16,13 @@ from open_scaffold.domain.state.codec import (
 )
 from open_scaffold.domain.state.compiler import codec_for, is_record
 from open_scaffold.domain.state.containers import ANY
+from open_scaffold.domain.state.entering import Entry, runs_code
 from open_scaffold.domain.state.readonly import ReadOnlyDict
 from open_scaffold.domain.state.record_views import read_only_codec
 from open_scaffold.domain.state.records import Record
 
 S = TypeVar("S")
 STATE = "the state"
-_INCOMING_STRICT = INCOMING._replace(strict=True)
 
 
 def to_json(value: Any, declared: Any = Any, *, where: str = "") -> Json:
@@ -41,10 +40,31 @@ def to_json(value: Any, declared: Any = Any, *, where: str = "") -> Json:
         raise misfit.error(where) from misfit.__cause__
 
 
-def from_json(data: Json, declared: Any = Any, *, where: str = "", strict: bool = False) -> Any:
-    """An ordinary, fresh value of the declared type. `strict` refuses fields that a record does not have."""
+def from_json(data: Json, declared: Any = Any, *, where: str = "", strict: bool = False, lenient: bool = False) -> Any:
+    """JSON from outside as a fresh, validated value of the declared type. `Entry` explains the options."""
     try:
-        return codec_for(declared).decode(data, 0, _INCOMING_STRICT if strict else INCOMING)
+        return Entry(strict=strict, lenient=lenient).admit(codec_for(declared), data)
+    except Misfit as misfit:
+        raise misfit.error(where) from misfit.__cause__
+
+
+def validated(value: Any, declared: Any, *, where: str = "") -> Any:
+    """A Python value from the user's code, once the type's validators have had it."""
+    try:
+        return Entry(is_json=False, strict=True).admit(codec_for(declared), value) if validates(declared) else value
+    except Misfit as misfit:
+        raise misfit.error(where) from misfit.__cause__
+
+
+def validates(declared: Any) -> bool:
+    """Whether the type has code of its own, which must see a value only once."""
+    return runs_code(declared_codec(declared))
+
+
+def rebuild(data: Json, declared: Any, *, where: str = "") -> Any:
+    """A fresh value from its stored form. It was validated when it entered, and is not again."""
+    try:
+        return codec_for(declared).decode(data, 0, THAWED)
     except Misfit as misfit:
         raise misfit.error(where) from misfit.__cause__
 
