@@ -11,7 +11,8 @@ import pydantic
 import pytest
 
 from open_scaffold.domain.errors import StateError
-from open_scaffold.domain.state import dump_state, freeze, from_json, load_state, produce, state_type, thaw
+from open_scaffold.domain.state import dump_state, freeze, load_state, produce, state_type, thaw
+from open_scaffold.domain.state.values import rebuild
 from tests.core.domain.state.kinds import RECORDS, Attrs, Item, Struct, filled, outline
 
 
@@ -115,11 +116,11 @@ class DoublingStruct(msgspec.Struct, kw_only=True):
 def test_post_init_does_not_change_a_resumed_value():
     state, _ = produce(Doubling(), lambda d: setattr(d, "size", 7))
     stored = {"n": 2, "log": ["made"], "size": 7}
-    for resumed in (state, load_state(stored, Doubling), thaw(state), from_json(stored, Doubling)):
+    for resumed in (state, load_state(stored, Doubling), thaw(state), rebuild(stored, Doubling)):
         assert dump_state(resumed) == stored
         assert (resumed.label, resumed.square) == ("derived", 4)
     struct = DoublingStruct(name="a")
-    assert freeze(struct) == thaw(freeze(struct)) == from_json({"n": 2, "name": "a"}, DoublingStruct) == struct
+    assert freeze(struct) == thaw(freeze(struct)) == rebuild({"n": 2, "name": "a"}, DoublingStruct) == struct
 
 
 def test_a_new_field_takes_its_default_and_a_renamed_one_is_refused():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Set
+from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
@@ -115,8 +116,10 @@ class DataclassLayout(Layout):
     def _default(field: dataclasses.Field[Any]) -> Callable[[], Any] | None:
         if field.default_factory is not dataclasses.MISSING:
             return field.default_factory
-        if hasattr(field.default, "get_default"):
-            return None  # A pydantic `Field`, which the constructor resolves.
+        info: Any = field.default
+        if hasattr(info, "get_default"):  # A pydantic `Field`.
+            computed = info.is_required() or getattr(info, "default_factory_takes_validated_data", False)
+            return None if computed else partial(info.get_default, call_default_factory=True)
         return None if field.default is dataclasses.MISSING else Constant(field.default)
 
 
