@@ -130,7 +130,7 @@ def outcome(declared, enter):
 
 
 def through_the_log(stored, declared):
-    return load_value(*json.loads(json.dumps(stored)), declared, {}, "it")
+    return load_value(*json.loads(json.dumps(stored)), declared, (), "it")
 
 
 @pytest.mark.parametrize("declared", TYPES, ids=str)
@@ -144,8 +144,8 @@ def test_every_door_agrees_with_pydantic(declared, data):
     expected = outcome(declared, lambda: adapter.validate_json(text))
     assert outcome(declared, lambda: through_the_log(read_output(text, declared), declared)) == expected
     assert outcome(declared, lambda: tool(take).parse({"value": data})["value"]) == expected
-    assert outcome(declared, lambda: load_input(data, None, declared, {})) == expected
-    from_code = outcome(declared, lambda: through_the_log(store_value(data, declared, {}, "it"), declared))
+    assert outcome(declared, lambda: load_input(data, None, declared, ())) == expected
+    from_code = outcome(declared, lambda: through_the_log(store_value(data, declared, (), "it"), declared))
     assert from_code == outcome(declared, lambda: adapter.validate_python(data))
 
 
@@ -187,7 +187,7 @@ def test_a_record_that_a_step_made_is_not_validated_again(kind):
     RUNS.clear()
     made = kind(amount=5)
     for declared, value in [(kind, made), (kind | Camel | None, made), (list[kind], [made])]:
-        assert through_the_log(store_value(value, declared, {}, "it"), declared) == value
+        assert through_the_log(store_value(value, declared, (), "it"), declared) == value
     assert made.amount == 500
     assert RUNS == [5] or kind is Plain  # `__post_init__` runs again, for the attributes that it derives.
 

@@ -73,4 +73,4 @@ def _json_in_prose(text: str) -> list[str]:
 
 def _fitted(data: Any, declared: Any) -> tuple[Any, Any]:
     value = from_json(data, declared, where="the reply", lenient=True)
-    return store_value(value, declared, {}, "the reply", is_valid=True)
+    return store_value(value, declared, (), "the reply", is_valid=True)

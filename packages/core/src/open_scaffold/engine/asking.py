@@ -53,7 +53,7 @@ def answer_value(scene: Scene, question: Question, asked: ev.InputRequested, res
         index = option_index(asked.options, response.answer) or 0
         return load_at(asked.options, asked.shapes, index, scene.workflow.known_types)
     if response.timed_out:  # The default was validated when the question was defined.
-        return load_value(response.answer, None, question.output, {}, "the default")
+        return load_value(response.answer, None, question.output, (), "the default")
     return from_json(response.answer, question.output, where="the answer")
 
 

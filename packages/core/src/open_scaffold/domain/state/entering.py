@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from pyrsistent import PVector, pmap
+from pyrsistent import PVector
 
 from open_scaffold.domain.state.codec import THAWED, Codec, Meter, Misfit, check_depth
 from open_scaffold.domain.state.constraints import Constrained
@@ -79,7 +80,9 @@ class Entry(NamedTuple):
             name = codec.encode_key(key)
             entries[codec.decode_key(name)] = self.part(codec.codec_at(name), part, depth, name)
         codec.check_names(entries)
-        return entries if issubclass(codec.cls, dict) else pmap(entries)
+        if codec.cls is not dict:
+            return codec.build(entries)
+        return entries if codec.factory is None else defaultdict(codec.factory, entries)
 
     def _record(self, codec: Record, given: Mapping[Any, Any], depth: int) -> Any:
         values = {}
