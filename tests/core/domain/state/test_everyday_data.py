@@ -2,8 +2,9 @@
 
 import copy
 import json
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 import numpy as np
@@ -45,12 +46,24 @@ def test_a_numpy_scalar_that_would_change_is_refused(value):
 
 
 @pytest.mark.parametrize("store", [to_json, lambda value: pack(value, ())])
-@pytest.mark.parametrize("value", [np.arange(3), pd.Series([1, 2]), FRAME[["city", "heat"]]])
+@pytest.mark.parametrize("value", [np.arange(3), pd.Series([1, 2]), FRAME])
 def test_the_advice_for_an_array_or_a_table_works(store, value):
     with pytest.raises(StateError) as refused:
         store(value)
     advice = refused.value.message.split("`")[1]
     assert store(eval(f"frame{advice}" if advice.startswith(".") else advice, {"json": json, "frame": value}))
+
+
+def test_a_refusal_advises_only_a_declaration_that_works():
+    with pytest.raises(StateError, match="Declare a field of type datetime"):
+        to_json(FRAME.day[0])
+    assert to_json(FRAME.day[0], datetime) == "2030-01-31T00:00:00"
+    assert unpack(*pack([FRAME.day[0], pd.Timedelta("1h")], ()), ()) == [FRAME.day[0], pd.Timedelta("1h")]
+    for lossy in (pd.Timestamp(1), pd.NaT):
+        with pytest.raises(StateError):
+            to_json(lossy, datetime)
+    with pytest.raises(StateError, match=r"deque cannot be stored\. Convert it"):
+        to_json(deque())
 
 
 ROWS = [{"city": "Oslo", "heat": 1.5, "day": "2030-01-31T00:00:00"}, {"city": None, "heat": None, "day": None}]

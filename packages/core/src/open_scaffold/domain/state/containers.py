@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from enum import Enum
 from functools import partial
 from itertools import repeat
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -22,7 +23,16 @@ from open_scaffold.domain.state.readonly import (
     read_only_list,
     read_only_set,
 )
-from open_scaffold.domain.state.scalars import BOOLEAN, INTEGER, NUMBER, STRING, advice_for, from_numpy, sort_key
+from open_scaffold.domain.state.scalars import (
+    BOOLEAN,
+    FORMATTED,
+    INTEGER,
+    NUMBER,
+    STRING,
+    advice_for,
+    from_numpy,
+    sort_key,
+)
 
 
 def items_of(value: Any) -> Iterable[Any]:
@@ -283,6 +293,15 @@ class NamedEntries(Entries):
         return super().decode(data, depth, mode)
 
 
+_DECLARABLE = (
+    "__dataclass_fields__",
+    "__attrs_attrs__",
+    "__struct_fields__",
+    "_fields",
+    "__get_pydantic_core_schema__",
+)
+
+
 class Undeclared(Codec):
     """Plain JSON, which is all that comes back where no type is declared."""
 
@@ -310,8 +329,11 @@ class Undeclared(Codec):
                     return codec
         if type(builtin := from_numpy(value)) is not type(value):
             return _PLAIN.get(type(builtin), BOOLEAN)
-        name = show(value).split()[0]
-        if advice := advice_for(value):
+        # A subclass such as pandas' Timestamp can be declared only as its base.
+        base = next((cls for cls in (*FORMATTED, set, frozenset, PVector, PMap) if isinstance(value, cls)), None)
+        name = base.__name__ if base else show(value).split()[0]
+        if not (base or isinstance(value, Enum | PurePath) or any(hasattr(type(value), mark) for mark in _DECLARABLE)):
+            advice = advice_for(value) or "Convert it to plain JSON, such as text, a list or a dict."
             raise Misfit(f"a value of type {name} cannot be stored. {advice}")
         raise Misfit(
             f"a value of type {name} would not come back from JSON, as no type is declared for it. Declare a field "

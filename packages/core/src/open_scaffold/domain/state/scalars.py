@@ -31,7 +31,7 @@ def from_numpy(value: Any) -> Any:
 def advice_for(value: Any) -> str | None:
     """How to store an array or a table, whose type no declaration can bring back."""
     if hasattr(value, "to_dict") and hasattr(value, "columns"):
-        return "Store its rows, with None for each gap: `json.loads(frame.to_json(orient='records'))`."
+        return "Store its rows: `json.loads(frame.to_json(orient='records', date_format='iso', double_precision=15))`."
     return "Store its `.tolist()`." if hasattr(value, "tolist") else None
 
 
@@ -126,6 +126,20 @@ class Number(Primitive):
         return number
 
 
+def _as_base(value: Any) -> Any:
+    """A subclass of datetime or timedelta, such as pandas has, as its base class if that loses nothing."""
+    base: datetime | timedelta
+    if isinstance(value, datetime) and type(value) is not datetime:
+        base = datetime.fromisoformat(value.isoformat())
+    elif isinstance(value, timedelta) and type(value) is not timedelta:
+        base = timedelta(value.days, value.seconds, value.microseconds)
+    else:
+        return value
+    if base != value:
+        raise Misfit("its nanoseconds would be lost. Round it, as with `.round('us')`.")
+    return base
+
+
 class Formatted(Codec):
     """A value that msgspec writes as text."""
 
@@ -145,7 +159,7 @@ class Formatted(Codec):
 
     def _read(self, value: Any) -> Any:
         try:
-            result: Any = msgspec.convert(value, self.cls)
+            result: Any = msgspec.convert(value if type(value) is str else _as_base(value), self.cls)
         except ValueError:
             raise self.mismatch(value) from None
         if isinstance(result, Decimal) and not result.is_finite():
