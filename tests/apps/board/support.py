@@ -20,6 +20,21 @@ PRETEND = "echo 'All done, and the tests pass!'"
 KEEP_PROMPT = 'cat > "$OUTSIDE/prompt-$SCAFFOLD_TASK_ID-$SCAFFOLD_ATTEMPT"; '
 HANG = 'sleep 600 & echo $$ $! > "$OUTSIDE/pids.new"; mv "$OUTSIDE/pids.new" "$OUTSIDE/pids"; wait'
 
+# Runs the board, and kills it as the named function of the board is called or returns.
+DYING = """
+import os, signal, sys
+from open_scaffold_cli import main
+import open_scaffold_board.commands
+moment, function, times = sys.argv[1], sys.argv[2], [int(sys.argv[3])]
+def watch(frame, event, value):
+    if event == moment and frame.f_code.co_qualname == function:
+        times[0] -= 1
+        if not times[0]:
+            os.kill(os.getpid(), signal.SIGKILL)
+sys.setprofile(watch)
+main(["board", "run", "--until-idle"])
+"""
+
 PLAN = """\
 # Plan
 
@@ -138,6 +153,11 @@ class Project:
 
     def subjects(self, branch="main"):
         return self.git("log", "--format=%s", branch).splitlines()
+
+    def worktrees(self):
+        """Those that git knows of, without the checkout."""
+        lines = self.git("worktree", "list", "--porcelain").splitlines()
+        return [Path(line.removeprefix("worktree ")) for line in lines if line.startswith("worktree ")][1:]
 
     def gh_calls(self):
         return [json.loads(line) for line in self.read("gh-calls").splitlines()]

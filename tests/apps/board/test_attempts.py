@@ -1,6 +1,7 @@
 """Scripted agents, and what the board makes of them."""
 
 import json
+from pathlib import Path
 
 import psutil
 import pytest
@@ -107,7 +108,7 @@ def test_claude_code_is_the_default_agent(project, monkeypatch):
     project.run()
     call = json.loads(project.read("claude-call"))
     command = " ".join(call["arguments"]).replace("=", " ")
-    assert call["cwd"] == str(project.root / ".scaffold/worktrees/a")
+    assert Path(call["cwd"]).match("data/open-scaffold/worktrees/my project-*/a")
     assert "--max-turns 50" in command and "--allowedTools Read," in command and "--json-schema" not in command
     assert "Text of a." in project.read("prompt-a-1")
     assert [(each["verdict"], each["metrics"]["run"]["turns"]) for each in project.history("a")] == [("accepted", 7)]

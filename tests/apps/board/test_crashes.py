@@ -5,22 +5,8 @@ import shutil
 import psutil
 import pytest
 
-from tests.apps.board.support import HANG, PLANNER, PRETEND, WORK, script, wait_until
+from tests.apps.board.support import DYING, HANG, PLANNER, PRETEND, WORK, script, wait_until
 
-# Runs the board, and kills it as the named function of the board is called or returns.
-DYING = """
-import os, signal, sys
-from open_scaffold_cli import main
-import open_scaffold_board.commands
-moment, function, times = sys.argv[1], sys.argv[2], [int(sys.argv[3])]
-def watch(frame, event, value):
-    if event == moment and frame.f_code.co_qualname == function:
-        times[0] -= 1
-        if not times[0]:
-            os.kill(os.getpid(), signal.SIGKILL)
-sys.setprofile(watch)
-main(["board", "run", "--until-idle"])
-"""
 COUNTED_WORK = f'echo ran >> "$OUTSIDE/runs"; {WORK}'
 
 
@@ -47,9 +33,10 @@ def task(project):
     "stage",
     [
         "return Claims.take",
-        "call Worktree.measure",
+        "call _Steps.measure",
         "call _Steps.check",
         "return Claims.submit",
+        "call Repository.undo 2",
         "call _advance_branch",
         "call Worktree.remove",
         "call Claims.settle",

@@ -93,6 +93,71 @@ def test_conflict_markers_stay_a_fault_until_they_are_gone(project):
     assert (project.verdicts("a")[-1], project.repository.read("README.md")) == ("escalated", "mine\n")
 
 
+def test_two_tasks_that_pass_alone_cannot_break_the_branch_together(project):
+    project.repository.commit({"lib.sh": "greet() { :; }\n", "use-1.sh": ". ./lib.sh; greet\n"})
+    together = 'touch "$OUTSIDE/$SCAFFOLD_TASK_ID"; until test -e "$OUTSIDE/a" -a -e "$OUTSIDE/b"; do sleep 0.05; done'
+    rename = "sed -i s/greet/hello/ *.sh; git commit -qam Rename"
+    use = "echo '. ./lib.sh; greet' > use-2.sh; git add -A; git commit -qm Use"
+    agent = script({"a:1": f"{together}; {rename}", "b:1": f"{together}; {use}"}, rename)
+    check = 'for file in use-*.sh; do sh "$file" || exit; done'
+    project.configure(agent, agent, checks=[check])
+    project.add("a")
+    project.add("b")
+    project.run()
+    first, second = sorted("ab", key=lambda id: len(project.history(id)))
+    assert (project.verdicts(first), project.verdicts(second)) == (["accepted"], ["rejected", "accepted"])
+    assert all(text in project.read(f"prompt-{second}-2") for text in ("passes on its own", "greet: "))
+    assert "checks passed 1 of 1, on the merge 0 of 1" in project("show", second).stdout
+    for commit in project.git("log", "-g", "--format=%H", "main").split()[:-1]:
+        project.git("checkout", "-q", commit)
+        assert subprocess.run(check, shell=True).returncode == 0
+
+
+def test_a_commit_that_arrives_while_the_merge_is_checked_is_checked_too(project):
+    commit = 'cd "$OUTSIDE/my project"; touch {0}; git add {0}; git commit -qm {0}'
+    check = f"! test -e third && if test -e second; then {commit.format('third')}; fi"
+    project.configure(f"{WORK}; {commit.format('second')}; true", checks=[check])
+    project.add("a", complexity="high")
+    project.run()
+    assert "passes on its own" in project.history("a")[0]["reasons"][0]
+    assert project.subjects() == ["third", "second", "Start"]
+
+
+def test_work_that_fails_when_merged_gets_no_pull_request(project, remote):
+    project.repository.write({"README.md": "mine"})
+    project.configure(f"{WORK}; {USER_COMMITS}; true", checks=["! grep mine README.md"])
+    project.add("a", skip_pr=False, complexity="high")
+    project.run()
+    assert "passes on its own" in project.history("a")[0]["reasons"][0]
+    assert (project.gh_calls(), remote.git("branch")) == ([], "* main")
+
+
+def test_the_checks_run_once_when_the_branch_has_not_moved(project):
+    project.configure(WORK, checks=['echo ran >> "$OUTSIDE/checks"'])
+    project.add("a")
+    project.run()
+    assert project.read("checks") == "ran\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "checked_out", "is_the_remotes"),
+    [("master", "feature", False), ("develop", "master", True), ("stable", None, False)],
+)
+def test_with_no_main_work_goes_to_the_default_branch(project, remote, name, checked_out, is_the_remotes):
+    project.git("branch", "-m", name)
+    project.git("update-ref", "-d", "refs/remotes/origin/main")
+    if is_the_remotes:
+        project.git("push", "-q", "origin", name)
+        project.git("remote", "set-head", "origin", name)
+    if checked_out:
+        project.git("switch", "-qc", checked_out)
+    project.configure(WORK)
+    assert project.add("a").stderr == ""
+    project.add("explicit", branch="main")
+    assert "no branch 'main'" in project.run(status=1).stdout
+    assert (project.subjects(name), project.queues()) == (["Do a", "Start"], {"a": "done", "explicit": "incoming"})
+
+
 def test_with_no_remote_the_branch_is_kept_and_named(project):
     project.configure(WORK)
     project.add("a", skip_pr=False)

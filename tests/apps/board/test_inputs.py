@@ -11,7 +11,7 @@ from open_scaffold import InvalidInput
 from open_scaffold_board.plans import END, START, parse_plan
 from open_scaffold_board.settings import read_settings
 from open_scaffold_board.task_files import read_task
-from open_scaffold_board.tasks import Task, is_branch
+from open_scaffold_board.tasks import Task, is_branch, is_id
 from open_scaffold_workspace import read_text
 from tests.apps.board.support import PLAN
 
@@ -48,8 +48,17 @@ def rows(text):
         "---\n# Fix it",
         "# Fix it\n**ID:** 007\n**Priority**: 1\n**Complexity:** high\nROLE: test\nBRANCH: `1.10`\nSKIP_PR: TRUE\n"
         "BLOCKED_BY: [a b]",
+        "# Fix it\n- ID: 007\n- **Priority:** P1\n* Complexity: L\n- Role: test\n- `BRANCH`: 1.10\n- Skip PR: yes\n"
+        "- Depends on:\n  - a\n  - b\n\nText.",
+        "# Fix it\nText.\n\nid: 007\nPriority: P1\nComplexity: L\nRole: test\nBranch: 1.10\nskipPr: 1\nDEPENDS_ON: a b",
+        "# Fix it\n| Field | Value |\n|---|---|\n| ID | 007 |\n| **Priority** | P1 |\n| Complexity | L |\n"
+        "| Role | test |\n| Base branch | 1.10 |\n| Skip PR | true |\n| Blocked by | a and b |",
+        "Fix it\n======\nID: 007\nROLE: test\nBRANCH: 1.10\nSKIP_PR: true\n## Priority\nP1\n## Complexity: L\n"
+        "## Blocked by\n1. [a](a.md) (the schema)\n2. `b.md`\n## Steps\n- c\n```\nBLOCKED_BY: d\n```",
+        "---\nid: 007\npriority: P1\ncomplexity: L\nrole: test\nbase-branch: 1.10\nskipPr: true\n"
+        "dependencies: [a]\n---\n# Fix it\nText.\n\nDepends on: b.",
     ],
-    ids=["lines", "after a heading", "front matter", "bold"],
+    ids=["lines", "after a heading", "front matter", "bold", "bullets", "at the end", "table", "sections", "aliases"],
 )
 def test_a_task_reads_the_same_however_it_is_written(tmp_path, save, text):
     (tmp_path / "t.md").write_bytes(save(text))
@@ -63,6 +72,61 @@ def test_a_task_reads_the_same_however_it_is_written(tmp_path, save, text):
         skip_pr=True,
         blocked_by=("a", "b"),
     )
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("Depends on: the new schema being live", "put `BLOCKED_BY: ID, ID` at the top"),
+        ("Dependencies: requests, numpy", "BLOCKED_BY"),
+        ("Requires: login", "BLOCKED_BY"),
+        ("This is blocked by login.", "BLOCKED_BY"),
+        ("> BLOCKED_BY: login", "BLOCKED_BY"),
+        ("<!-- BLOCKED_BY: login -->", "BLOCKED_BY"),
+        ("Blocks: login", "in the task that has to wait"),
+        ("- Role: admin", "move it to the top"),
+        ("**Branch:** feature/x", "move it to the top"),
+        ("- Priority: urgent", "Use P0, P1, P2 or P3"),
+        ("- Priorty: P0", "Did you mean PRIORITY"),
+        ("Complexity: high", "COMPLEXITY is already 'low'"),
+        ("| Priority | Role | Branch |", "`KEY: value` line"),
+    ],
+)
+def test_a_line_that_may_be_prose_is_named_and_not_read(tmp_path, line, advice):
+    (tmp_path / "t.md").write_text(f"---\ncomplexity: low\n---\n# Fix it\nText.\n\n{line}\n")
+    warnings = []
+    task = read_task(tmp_path / "t.md", warnings.append)
+    assert replace(task, text="") == Task(id="t", title="Fix it", complexity="low")
+    (warning,) = warnings
+    assert "t.md, line 7: " in warning and advice in warning
+
+
+def test_ordinary_prose_and_code_give_no_warning(tmp_path):
+    (tmp_path / "t.md").write_text(
+        "# Role: fix it\nSee https://example.com.\n- Note: the speed depends on the size\n- Before: slow\n"
+        "## Dependencies\nNone.\n~~~yaml\nrole: admin\ndepends_on: [db]\n~~~\nTitle: Mr\nid = next(ids)\n"
+    )
+    warnings = []
+    task = read_task(tmp_path / "t.md", warnings.append)
+    assert (replace(task, text=""), warnings) == (Task(id="t", title="Role: fix it"), [])
+
+
+def test_a_blocker_in_a_bullet_holds_its_task_back_and_add_shows_the_doubts(project):
+    (project.outside / "b.md").write_text("# B\n\nDo it.\n\n- **Depends on:** a\n\nThanks.\n\nNeeds: review\n")
+    assert "line 9: 'Needs: review' was not read" in project("add", project.outside / "b.md").stderr
+    project.add("a")
+    assert project.queues() == {"b": "blocked", "a": "incoming"}
+
+
+@given(st.lists(st.sampled_from([*"-*#|>:` \n\n", "id", "Role", "DEPENDS_ON", "blocked by", "P1", "a", "<!--"])))
+def test_any_text_is_a_task_or_a_clear_refusal(tmp_path, pieces):
+    (tmp_path / "t.md").write_text("".join(pieces))
+    try:
+        task = read_task(tmp_path / "t.md")
+    except InvalidInput as error:
+        assert "t.md" in error.message
+    else:
+        assert all(map(is_id, [task.id, task.role, *task.blocked_by]))
 
 
 def test_a_task_needs_no_fields(tmp_path):

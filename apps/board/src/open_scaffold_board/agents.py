@@ -22,7 +22,8 @@ from open_scaffold_board.attempts import Run
 from open_scaffold_board.board import Board
 from open_scaffold_board.settings import Agent, Settings
 from open_scaffold_board.tasks import PLAN
-from open_scaffold_board.worktrees import Worktree
+from open_scaffold_board.worktrees.setup import set_up
+from open_scaffold_board.worktrees.worktree import Worktree
 from open_scaffold_workspace import guarded, run_command
 
 COMMAND = "command"
@@ -65,11 +66,11 @@ class Wrapper:
         agent = next(agent for agent in self._settings.agents if agent.name == job.agent)
         worktree = Worktree(self._board, job.task)
         if job.head is None:
-            worktree.path.mkdir(parents=True, exist_ok=True)
-        else:
-            await worktree.mend(job.head)
+            await worktree.make_empty()
+        elif await worktree.mend(job.head):
+            await worktree.fill(move_all=True)
+            await set_up(worktree, self._settings.setup_commands, self._settings.timeout(agent))
         env = worktree.env | {
-            "SCAFFOLD_TASK_ID": job.task,
             "SCAFFOLD_ATTEMPT": str(job.attempt),
             "SCAFFOLD_MAX_TURNS": str(agent.max_turns),
         }
@@ -94,7 +95,8 @@ class Wrapper:
         if result.exit_code in _CANNOT_START:
             raise ConfigError(
                 f"The command of agent {agent.name!r} could not start: {result.output.strip()[-500:]}. "
-                "It runs in the task's worktree, which has committed files only. Correct it in agents.yaml."
+                "It runs in the task's worktree, which has only committed files and what `setup` makes. "
+                "Correct it in agents.yaml."
             )
         run = Run(
             agent=agent.name,

@@ -17,6 +17,7 @@ class Start(msgspec.Struct, frozen=True, rename="camel"):
     """Commits that are not this task's work: the tip of BRANCH, and of blockers that still await review."""
     conflicts: list[str]
     """Files of a merge that the agent has to finish."""
+    has_submodules: bool = False
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -40,6 +41,8 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     diff: str = ""
     uncommitted: list[str] = []
     unresolved: list[str] = []
+    embedded: list[str] = []
+    """Repositories that were committed with no entry in .gitmodules."""
     on_branch: bool = True
 
 
@@ -49,6 +52,15 @@ class Check(msgspec.Struct, frozen=True, rename="camel"):
     timed_out: bool
     output: str
 
+    @property
+    def failed(self) -> bool:
+        return self.exit_code != 0 or self.timed_out
+
+    def describe(self, kind: str = "check") -> str:
+        """A failure, as a reason for people and agents."""
+        ending = "ran out of time" if self.timed_out else f"failed with exit code {self.exit_code}"
+        return f"The {kind} `{self.command}` {ending}.\n{self.output}".strip()
+
 
 class Metrics(msgspec.Struct, frozen=True, rename="camel"):
     """`changes` is None for a lightweight agent, which has no worktree."""
@@ -56,6 +68,9 @@ class Metrics(msgspec.Struct, frozen=True, rename="camel"):
     run: Run
     changes: Changes | None
     checks: list[Check]
+    failed_setup: Check | None = None
+    merge_checks: list[Check] = []
+    """The checks of the work merged with BRANCH, if that had moved on."""
 
 
 class Attempt(msgspec.Struct, frozen=True, rename="camel"):

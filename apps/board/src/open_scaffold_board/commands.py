@@ -65,9 +65,10 @@ async def add(
     status, outcomes = kit.DONE, []
     with open_board(await find_board()) as board:
         tips: dict[str, str | None] = {}
+        default_branch, doubts = await board.default_branch(), list[str]()
         for path in files:
             try:
-                task = read_task(path)
+                task = read_task(path, doubts.append, default_branch)
                 outcomes.append([task.id, await _ingest(board, task, kit.safe(path.resolve()), replace)])
             except InvalidInput as error:
                 kit.report(error)
@@ -77,7 +78,7 @@ async def add(
                 tips[task.branch] = await board.tip(task.branch)
         kit.print_table([], outcomes)
         missing = [no_branch(name) for name in tips if not tips[name]]
-        views.warn([*missing, *problems(board, None)])
+        views.warn([*doubts, *missing, *problems(board, None)])
         await _pass_on(board)
     return status
 
@@ -138,7 +139,7 @@ async def show(id: TaskId, as_json: kit.Json = False) -> None:
         entry = board.queues.entry(id)
         task, waits = board.queues.task(id), board.queues.waits_for(id)
         children = [child.id for child in board.queues.entries("parent = ?", id)]
-        path = board.worktrees / entry.id
+        path = board.worktrees.path(entry.id)
         worktree = str(path) if path.exists() else None
         async with open_runtime(board.sessions_file) as runtime:
             sessions = await attempts_of(runtime, entry)
@@ -170,7 +171,7 @@ async def retry(id: TaskId) -> None:
 @app.command()
 @kit.command
 async def cancel(id: TaskId) -> None:
-    """Stop a task and its micro-tasks. Branches and worktrees stay."""
+    """Stop a task and its micro-tasks. Their work is kept."""
     with open_board(await find_board()) as board:
         await _moved(board, board.queues.cancel(id) or [id])
 
@@ -226,8 +227,12 @@ async def _ingest(board: Board, task: Task, source: str, replace: bool) -> str:
         return f"replaced: {board.queues.entry(task.id).queue}"
     if board.queues.add(task, source):
         return f"added: {board.queues.entry(task.id).queue}"
-    edited = board.queues.task(task.id).text != task.text
-    return "is on the board already." + (" Its file has changed since: use --replace to read it." if edited else "")
+    stored = board.queues.task(task.id)
+    if stored.text != task.text:
+        return "is on the board already. Its file has changed since: use --replace to read it."
+    if msgspec.structs.replace(stored, id=task.id, title=task.title) != task:
+        return "is on the board already, with other fields than its file gives now. Use --replace to read them."
+    return "is on the board already."
 
 
 def _counts(entries: Sequence[Entry]) -> dict[Queue, int]:

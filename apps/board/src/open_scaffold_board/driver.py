@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from open_scaffold import (
     Runtime,
@@ -24,7 +26,8 @@ from open_scaffold_board.board import Board
 from open_scaffold_board.life import Birth, Life, attempts_made, life_workflow
 from open_scaffold_board.plans import parse_plan
 from open_scaffold_board.settings import Agent, Settings
-from open_scaffold_board.tasks import PLAN, Claim, Entry, Queue, Task, session_id
+from open_scaffold_board.task_files import names_a_branch
+from open_scaffold_board.tasks import MAIN, PLAN, Claim, Entry, Queue, Task, session_id
 
 Say = Callable[[str, str, str], None]
 """Takes a task's id, one word for what happened, and the details."""
@@ -37,8 +40,9 @@ async def advance(
     board: Board, runtime: Runtime, settings: Settings, claim: Claim, worker: Agent | None, say: Say
 ) -> None:
     """Take a claimed task through one attempt, or through what is left of one."""
+    claim = replace(claim, task=await _on_default_branch(board, claim.task))
     entry, task = claim.entry, claim.task
-    flow = life_workflow(board, settings, claim, worker)
+    flow = life_workflow(board, settings, claim, worker, partial(say, "", "warning"))
     id = session_id(entry.id, entry.life)
     birth = Birth(task, entry.attempts, [entry.note] if entry.note else [])
     phase, life = await _run(runtime, flow, id, birth)
@@ -83,6 +87,13 @@ async def attempts_of(runtime: Runtime, entry: Entry) -> dict[str, list[Attempt]
         with suppress(SessionNotFound):
             found[id] = msgspec.convert((await runtime.sessions.state(id) or {}).get("attempts", []), list[Attempt])
     return found
+
+
+async def _on_default_branch(board: Board, task: Task) -> Task:
+    """A task may have `main` in a repository without one: from a migration, from version 0.1, or before any commit."""
+    if task.branch != MAIN or (default := await board.default_branch()) == MAIN or names_a_branch(task.text):
+        return task
+    return board.queues.set_branch(task, default)
 
 
 async def _run(runtime: Runtime, flow: Workflow[Life], id: str, birth: Birth) -> tuple[Queue, Life]:

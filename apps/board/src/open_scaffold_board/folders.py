@@ -131,12 +131,14 @@ class Folders:
 
     def _read_new(self, survey: _Survey) -> Iterator[str]:
         for file in sorted(self._new_files(survey), key=_age):
+            doubts: list[str] = []
             try:
-                task = read_task(Path(file.path))
+                task = read_task(Path(file.path), doubts.append)
                 self._queues.add(task, file.path)
             except InvalidInput as error:
                 yield error.message
                 continue
+            yield from doubts
             ((other, begun),) = self._db("SELECT file, runner NOT NULL OR attempts FROM tasks WHERE id = ?", task.id)
             if other in survey.files:
                 yield f"{file.path}: the id {task.id!r} belongs to the file {other} too. Remove one."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,11 +17,11 @@ from open_scaffold_board.board import Board
 from open_scaffold_board.delivery import Delivery, deliver
 from open_scaffold_board.settings import Agent, Settings
 from open_scaffold_board.tasks import PLAN, Claim, Task
-from open_scaffold_board.worktrees import Worktree
-from open_scaffold_workspace import run_command
+from open_scaffold_board.worktrees import measuring
+from open_scaffold_board.worktrees.preparing import Preparer
+from open_scaffold_board.worktrees.worktree import Worktree
 
 WORKFLOW = "board-task"
-_CHECK_OUTPUT = 4000
 _REPLY_KEPT = 4000
 _AFTER = {"accepted": "deliver", "rejected": "incoming", "escalated": "blocked", "failed": "failed"}
 
@@ -44,6 +45,7 @@ class Life:
     run: Run | None = None
     changes: Changes | None = None
     plan: str = ""
+    failed_setup: Check | None = None
     checks: list[Check] = field(default_factory=list)
 
 
@@ -56,9 +58,15 @@ def attempts_made(life: Life) -> int:
     return born(life).counted + len(life.attempts)
 
 
-def life_workflow(board: Board, settings: Settings, claim: Claim | None, worker: Agent | None) -> Workflow[Life]:
+def life_workflow(
+    board: Board,
+    settings: Settings,
+    claim: Claim | None,
+    worker: Agent | None,
+    warn: Callable[[str], None] = lambda _: None,
+) -> Workflow[Life]:
     """Built for each claim: whoever takes up a session goes on with today's `agents.yaml`."""
-    steps = _Steps(board, settings, claim, worker)
+    steps = _Steps(board, settings, claim, worker, warn)
     work = agent(
         "agent",
         model=(worker and worker.model) or f"{COMMAND}:",
@@ -81,7 +89,8 @@ def life_workflow(board: Board, settings: Settings, claim: Claim | None, worker:
             "incoming": phase(human=human.freeform("Which agent claims it? The board answers this."), next="prepare"),
             "prepare": doing(steps.prepare, "work", _begin),
             "work": phase(run=work, next="measure"),
-            "measure": doing(steps.measure, "check", _measured),
+            "measure": doing(steps.measure, "setup", _measured),
+            "setup": doing(steps.setup, "check", assign("failed_setup")),
             "check": doing(steps.check, "submit", append("checks"), for_each=steps.checks),
             "submit": doing(steps.submit, "validate"),
             "validate": doing(validate, lambda life: _AFTER[life.attempts[-1].verdict], append("attempts")),
@@ -104,9 +113,10 @@ class _Steps:
     settings: Settings
     claim: Claim | None
     worker: Agent | None
+    warn: Callable[[str], None]
 
     async def prepare(self, life: Life) -> Start | None:
-        return None if self._worker().lightweight else await self._worktree(life).prepare(born(life).task)
+        return None if self._worker().lightweight else await self._preparer(life).prepare(self._task(life))
 
     def prompt(self, life: Life) -> str:
         reasons = life.attempts[-1].reasons if life.attempts else born(life).reasons
@@ -118,43 +128,39 @@ class _Steps:
 
     async def measure(self, life: Life) -> tuple[Changes | None, str]:
         assert life.run is not None
-        task, worktree = born(life).task, self._worktree(life)
-        changes = await worktree.measure(task, life.start) if life.start else None
+        task, worktree = self._task(life), self._worktree(life)
+        changes = await measuring.measure(worktree, task, life.start) if life.start else None
         if task.role != PLAN:
             return changes, ""
-        return changes, await worktree.written_plan(life.start, life.run.reply)
+        return changes, await measuring.written_plan(worktree, life.start, life.run.reply)
+
+    async def setup(self, life: Life) -> Check | None:
+        """The agent may have changed what has to be installed or built."""
+        return await self._preparer(life).set_up() if self.checks(life) else None
 
     def checks(self, life: Life) -> list[str]:
-        return self.settings.check_commands if life.start and born(life).task.role != PLAN else []
+        can_be_checked = life.start and not life.failed_setup and born(life).task.role != PLAN
+        return self.settings.check_commands if can_be_checked else []
 
     async def check(self, life: Life, command: str) -> Check:
-        worktree = self._worktree(life)
-        result = await run_command(
-            command,
-            cwd=worktree.path,
-            timeout=self.settings.timeout(self.worker),
-            env=worktree.env | {"SCAFFOLD_TASK_ID": born(life).task.id},
-            max_output=_CHECK_OUTPUT,
-            lock=worktree.lock,
-        )
-        return Check(command, result.exit_code, result.timed_out, result.output.strip())
+        return await self._worktree(life).check(command, self.settings.timeout(self.worker))
 
     async def submit(self, life: Life) -> None:
         if life.checks and life.changes:
-            await self._worktree(life).undo_checks(life.changes.uncommitted)
+            await self._worktree(life).undo(life.changes.uncommitted)
         self._hold(life)
 
     async def deliver(self, life: Life) -> Delivery:
         self._hold(life)
-        task = born(life).task
+        task = self._task(life)
         if task.role == PLAN:
             return Delivery("The plan was accepted.")
-        if life.changes is None:
+        if life.start is None or life.changes is None:
             return Delivery("The agent's reply is the result.")
-        return await deliver(self.board, task, life.changes.head, _metrics(life))
+        return await deliver(self._preparer(life), task, life.start, life.changes.head, _metrics(life))
 
     async def clean(self, life: Life) -> None:
-        await self._worktree(life).remove(born(life).task)
+        await self._worktree(life).remove(self._task(life))
 
     def _hold(self, life: Life) -> None:
         """Make the task provisional. From here on it cannot be cancelled, so nothing cancelled is ever merged."""
@@ -166,12 +172,20 @@ class _Steps:
             raise ScaffoldError("No agent has claimed the task.")
         return self.worker
 
+    def _task(self, life: Life) -> Task:
+        """The claim's copy, whose default branch may have been settled since the session began."""
+        return self.claim.task if self.claim else born(life).task
+
+    def _preparer(self, life: Life) -> Preparer:
+        return Preparer(self._worktree(life), self.settings, self.settings.timeout(self.worker), self.warn)
+
     def _worktree(self, life: Life) -> Worktree:
         return Worktree(self.board, born(life).task.id)
 
 
 def _begin(start: Start | None, life: Life) -> None:
     life.start, life.run, life.changes, life.plan, life.checks = start, None, None, "", []
+    life.failed_setup = None
 
 
 def _measured(found: tuple[Changes | None, str], life: Life) -> None:
@@ -180,7 +194,8 @@ def _measured(found: tuple[Changes | None, str], life: Life) -> None:
 
 def _metrics(life: Life) -> Metrics:
     assert life.run is not None
-    return Metrics(replace(life.run, reply=life.run.reply[-_REPLY_KEPT:]), life.changes, list(life.checks))
+    run = replace(life.run, reply=life.run.reply[-_REPLY_KEPT:])
+    return Metrics(run, life.changes, list(life.checks), life.failed_setup)
 
 
 def validate(life: Life) -> Attempt:
@@ -189,10 +204,12 @@ def validate(life: Life) -> Attempt:
 
 
 def _delivered(delivery: Delivery, life: Life) -> None:
-    if delivery.refused:
+    if delivery.refused or delivery.checks:
         last = life.attempts[-1]
-        life.attempts[-1] = validator.judge(born(life).task, last.number, last.metrics, [delivery.note])
-    else:
+        metrics = Metrics(last.metrics.run, last.metrics.changes, last.metrics.checks, merge_checks=delivery.checks)
+        reasons = [delivery.note] if delivery.refused else []
+        life.attempts[-1] = validator.judge(born(life).task, last.number, metrics, reasons)
+    if not delivery.refused:
         life.outcome = delivery.note
 
 

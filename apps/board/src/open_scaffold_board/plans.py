@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from open_scaffold import InvalidInput
-from open_scaffold_board.task_files import NOTHING
+from open_scaffold_board.loose_fields import NOTHING
 from open_scaffold_board.tasks import is_id, nearest
 
 START = "<!-- MICROTASKS START -->"

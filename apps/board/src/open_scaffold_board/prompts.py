@@ -36,6 +36,8 @@ def prompt(task: Task, start: Start | None, checks: Sequence[str], reasons: Sequ
             "left. Stay in it and on that branch. Follow AGENTS.md or CLAUDE.md if there is one. Commit all of your "
             "work, leave nothing uncommitted, and do not push."
         )
+        if start.has_submodules:
+            parts.append("To change a submodule, commit inside it, and then commit the submodule here.")
         if start.conflicts:
             parts.append(f"A merge is under way. Resolve its conflicts first, and commit: {listed(start.conflicts)}.")
     if checks and start is not None:

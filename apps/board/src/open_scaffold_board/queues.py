@@ -72,6 +72,11 @@ class Queues:
             self._block(task.id, task.blocked_by)
             self._revive(entry)
 
+    def set_branch(self, task: Task, branch: str) -> Task:
+        task = replace(task, branch=branch)
+        self._db("UPDATE tasks SET task = ? WHERE id = ?", msgspec.json.encode(task), task.id)
+        return task
+
     def add_children(self, parent: str | None, tasks: Sequence[Task]) -> list[str]:
         """Add tasks that the board wrote, which block their parent. One whose id is taken gets a number."""
         ids: dict[str, str] = {}

@@ -15,6 +15,7 @@ from open_scaffold_board.folders import Folders
 from open_scaffold_board.problems import problems
 from open_scaffold_board.settings import CLAUDE_CODE, Agent, Settings
 from open_scaffold_board.tasks import Claim
+from open_scaffold_board.worktrees.tidying import remove_escalated_worktrees
 
 _TICK_SECONDS = 0.5
 """Between looks for dead processes and lost claims, which nothing announces."""
@@ -53,7 +54,7 @@ class Runner:
                 anyio.create_task_group() as tasks,
             ):
                 while True:
-                    await self._sweep(runtime)
+                    await self._sweep(runtime, tasks)
                     if not self._stopping:
                         self._claim(name, runtime, tasks)
                     if (self._until_idle or self._stopping) and not (self._working or self._changed.is_set()):
@@ -62,7 +63,7 @@ class Runner:
                         await self._changed.wait()
         self._report([*self._folders.sync(), *problems(self._board, self._settings)])
 
-    async def _sweep(self, runtime: Runtime) -> None:
+    async def _sweep(self, runtime: Runtime, tasks: TaskGroup) -> None:
         board, changed = self._board, self._changed.is_set()
         self._changed = anyio.Event()
         for id in board.claims.free(board.runners.is_alive, self._settings.claim_seconds):
@@ -74,10 +75,16 @@ class Runner:
         if changed:
             self._next_look.clear()
             self._report(self._folders.move_files())
-        if anyio.current_time() >= self._next_sweep:
+        is_due = anyio.current_time() >= self._next_sweep
+        if changed or is_due:
+            tasks.start_soon(self._tidy)
+        if is_due:
             self._next_sweep = anyio.current_time() + self._settings.interval_seconds
             self._report([*self._folders.sync(), *problems(board, self._settings)])
         await tell_endings(board, runtime)
+
+    async def _tidy(self) -> None:
+        self._report(await remove_escalated_worktrees(self._board))
 
     def _claim(self, runner: str, runtime: Runtime, tasks: TaskGroup) -> None:
         now, claims = anyio.current_time(), self._board.claims
@@ -106,7 +113,7 @@ class Runner:
                 self._say(claim.task.id, "claimed", f"by {agent.name}, attempt {claim.entry.attempts + 1}")
                 self._report(self._folders.move_files())
             with scope:
-                await advance(self._board, runtime, self._settings, claim, agent, self._say)
+                await advance(self._board, runtime, self._settings, claim, agent, self._tell)
             if scope.cancelled_caught:
                 self._say(claim.task.id, "stopped", "It was cancelled, or its claim was freed.")
         except StoreError:
@@ -129,6 +136,12 @@ class Runner:
         self._resting_tasks[task] = anyio.current_time() + pause * (2 if agent else 1)
         if agent:
             self._resting_agents[agent] = anyio.current_time() + pause
+
+    def _tell(self, task: str, word: str, details: str) -> None:
+        if word == "warning":
+            self._report([details])
+        else:
+            self._say(task, word, details)
 
     def _report(self, found: list[str]) -> None:
         for problem in found:

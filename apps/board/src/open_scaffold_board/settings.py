@@ -20,6 +20,7 @@ _SHARE_OF_CLAIM = 5 / 6
 
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Words = Annotated[str, Meta(pattern=r"\S")]
+Commands = list[Words] | dict[str, Words] | Words
 
 TEMPLATE = """\
 # The agents of `scaffold board run`. Each works on one task at a time, in that task's own worktree.
@@ -29,7 +30,7 @@ agents:
     model: claude-code      # or with a model's name, as in claude-code:sonnet
     max_turns: 50
     # allowed_tools: [Read, Glob, Grep, "Edit(./**)", "Bash(git add:*)", "Bash(git commit:*)"]
-    # timeout_seconds: 3000 # for one run of the agent, and for each check
+    # timeout_seconds: 3000 # for one run of the agent, and for each check or setup command
     # interval_seconds: 5   # between looks at an empty queue
 
   - name: planner
@@ -41,10 +42,16 @@ agents:
   # - name: other
   #   command: my-agent --yes
 
-# Shell commands that the board runs in the worktree after the agent. Each must exit with 0.
+# Shell commands that install what a worktree needs, since it starts with committed files only.
+# They run before the agent, and again before the checks. Install into the worktree, not into a shared place.
+setup:
+  # - python3 -m venv .venv && .venv/bin/pip install -q -e . pytest
+  # - npm install
+
+# Shell commands that the board runs in the worktree after the agent, and on the merge. Each must exit with 0.
 checks:
-  # - mypy .
-  # - pytest -q
+  # - .venv/bin/pytest -q
+  # - npm test
 
 # interval_seconds: 30      # between the validator's sweeps
 # claim_seconds: 3600       # a claim that is older is freed
@@ -77,7 +84,8 @@ class Agent(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     agents: list[Agent] = []
-    checks: list[Words] | dict[str, Words] | Words = []
+    setup: Commands = []
+    checks: Commands = []
     interval_seconds: Seconds = _SWEEP_SECONDS
     claim_seconds: Seconds = 3600
 
@@ -98,9 +106,11 @@ class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def check_commands(self) -> list[str]:
-        if isinstance(self.checks, str):
-            return [self.checks]
-        return list(self.checks.values() if isinstance(self.checks, dict) else self.checks)
+        return _as_list(self.checks)
+
+    @property
+    def setup_commands(self) -> list[str]:
+        return _as_list(self.setup)
 
     def timeout(self, agent: Agent | None) -> float:
         """It ends before the claim does, so that a hang counts as a failed attempt."""
@@ -111,6 +121,12 @@ def read_settings(path: Path) -> Settings:
     if not path.exists():
         raise InvalidInput(f"There is no {path}. Write one with `scaffold board init`.")
     return read_yaml(path, Settings)
+
+
+def _as_list(commands: Commands) -> list[str]:
+    if isinstance(commands, str):
+        return [commands]
+    return list(commands.values() if isinstance(commands, dict) else commands)
 
 
 def _claude_model(model: str) -> str:

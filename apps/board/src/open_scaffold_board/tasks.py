@@ -16,6 +16,7 @@ Kind = Literal["task", "planning", "micro"]
 
 IMPLEMENT = "implement"
 PLAN = "plan"
+MAIN = "main"
 MAX_ID_BYTES = 100
 ID_RULE = f"letters, digits, '.', '-' and '_', starting with a letter or digit, {MAX_ID_BYTES} bytes at most"
 
@@ -28,7 +29,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     priority: str = "P2"
     complexity: str = "medium"
     role: str = IMPLEMENT
-    branch: str = "main"
+    branch: str = MAIN
     skip_pr: bool = False
     blocked_by: tuple[str, ...] = ()
     kind: Kind = "task"

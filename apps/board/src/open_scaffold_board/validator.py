@@ -27,11 +27,9 @@ def faults(task: Task, metrics: Metrics, plan: str) -> list[str]:
         reasons += _change_faults(task, metrics.changes)
     elif not metrics.run.reply.strip():
         reasons.append("The agent gave no reply.")
-    for check in metrics.checks:
-        if check.exit_code or check.timed_out:
-            ending = "ran out of time" if check.timed_out else f"failed with exit code {check.exit_code}"
-            reasons.append(f"The check `{check.command}` {ending}.\n{check.output}".strip())
-    return reasons
+    if metrics.failed_setup:
+        reasons.append(metrics.failed_setup.describe("setup command"))
+    return reasons + [check.describe() for check in metrics.checks if check.failed]
 
 
 def judge(task: Task, number: int, metrics: Metrics, reasons: list[str]) -> Attempt:
@@ -64,5 +62,10 @@ def _change_faults(task: Task, changes: Changes) -> Iterator[str]:
         yield "The commits change no file."
     if changes.uncommitted:
         yield f"Changes were left uncommitted: {listed(changes.uncommitted)}."
+    if changes.embedded:
+        yield (
+            f"A repository was committed without its files: {listed(changes.embedded)}. "
+            "Commit the files themselves, or use `git submodule add`."
+        )
     if changes.unresolved:
         yield f"Conflict markers were committed in: {listed(changes.unresolved)}."

@@ -84,8 +84,9 @@ def _measures(metrics: Metrics) -> str:
         parts.append(f"turns {run.turns}")
     if changes is not None:
         parts += [f"commits {changes.commits} ({changes.new_commits} new)", f"uncommitted {len(changes.uncommitted)}"]
-    if metrics.checks:
-        parts.append(f"checks passed {sum(not check.exit_code for check in metrics.checks)} of {len(metrics.checks)}")
+    for name, checks in (("checks passed", metrics.checks), ("on the merge", metrics.merge_checks)):
+        if checks:
+            parts.append(f"{name} {sum(not check.failed for check in checks)} of {len(checks)}")
     return ", ".join(parts)
 
 
