@@ -120,16 +120,14 @@ async def test_a_step_that_has_ended_cannot_stop_a_later_one_through_its_task(fi
         assert (await run(counting(4, superseding), runtime=runtime)).status == "completed"
 
 
-async def test_steps_that_keep_no_hold_of_their_task_share_it():
+async def test_each_step_has_a_task_to_itself():
     async def name(state):
-        if not state["out"]:
-            asyncio.current_task().set_name("first")
-        if len(state["out"]) % 2:
-            await asyncio.sleep(0.001)
-        return asyncio.current_task().get_name()
+        inherited = asyncio.current_task().get_name()
+        asyncio.current_task().set_name("taken")
+        return inherited
 
     async with scripted() as runtime:
-        assert (await run(counting(6, name), runtime=runtime)).state["out"] == ["first"] * 6
+        assert "taken" not in (await run(counting(6, name), runtime=runtime)).state["out"]
 
 
 @pytest.mark.parametrize("twice", [False, True])

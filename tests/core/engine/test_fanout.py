@@ -2,8 +2,9 @@ from dataclasses import dataclass
 
 import anyio
 import pytest
+from returns.result import Failure
 
-from open_scaffold import StepError, StoreError, resume, run, step
+from open_scaffold import InMemoryEventStore, StepError, StoreError, context, resume, run, step
 from tests.support.flows import collect, one_phase, payloads, scripted
 
 
@@ -124,11 +125,15 @@ async def test_a_result_in_hand_is_kept_when_a_sibling_stops_the_run():
     async def work(state, item):
         if item == 1:
             await finished.wait()
-            raise StoreError("another database is down")
+            await context().sessions.get("locked")
         finished.set()
         return item
 
-    async with scripted() as runtime:
+    class Store(InMemoryEventStore):
+        async def get(self, id):
+            return Failure(StoreError("It is locked.")) if id == "locked" else await super().get(id)
+
+    async with scripted(store=Store()) as runtime:
         with pytest.raises(StoreError):
             await run(
                 one_phase(run=collect(work), for_each=lambda s: [1, 0], parallel=2), runtime=runtime, session_id="s"

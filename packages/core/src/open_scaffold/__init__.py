@@ -10,4 +10,5 @@ import lazy_loader
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-logging.getLogger("open_scaffold").addHandler(logging.NullHandler())
+# A failure is raised to the caller and is in the log, so it is not printed too. Other warnings would go unseen.
+logging.getLogger("open_scaffold.failures").addHandler(logging.NullHandler())

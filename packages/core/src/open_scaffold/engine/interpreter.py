@@ -220,7 +220,8 @@ class Interpreter:
         loop.soon((turn := Wakeup(loop)).set)
         while not turn.is_set:
             with suppress(ScaffoldError), failures.contained():
-                return await turn.wait()
+                await turn.wait()
+                break
 
     async def _commit(self, status: Status = "running") -> None:
         session = self.session

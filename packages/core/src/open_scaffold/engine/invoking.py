@@ -44,6 +44,8 @@ async def invoke(
         error = _only_error(raised) or raised  # A task group's wrapper would hide both its text and its `retryable`.
         if isinstance(error, StoreError) and not (error.retryable and error in session.runtime.sessions._faults):
             raise from_elsewhere(error) from error
+        if error is raised:
+            raise
         raise error from error.__cause__
     finally:
         context._ended = True

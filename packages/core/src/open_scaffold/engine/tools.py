@@ -92,7 +92,10 @@ async def run_tool(session: Session, run: ToolRun) -> Move:
         attempt, code = run.failures + 1, cause.code if isinstance(cause, ScaffoldError) else None
         error = with_origin(caused(ToolError(f"Tool {run.name!r} failed: {describe(cause)}", code=code), cause))
         wake_at = retry_at(retry, attempt, cause, session.runtime.clock.now())
-        report(session.id, error, attempt, wake_at)
+        if wake_at is None and not isinstance(cause, ToolError):  # The session goes on, so this could go unnoticed.
+            logger.warning("Session %s: %s (The model was told.)", session.id, error, exc_info=cause)
+        else:
+            report(session.id, error, attempt, wake_at)
         if wake_at is not None:
             return Move(ev.ToolRetried(run.id, run.name, error.to_dict(), attempt, wake_at))
         return _result(run, told(cause.message if isinstance(cause, ToolError) else error.message), True, began)

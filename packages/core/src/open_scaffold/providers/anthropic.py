@@ -12,7 +12,7 @@ from open_scaffold.domain.errors import ProviderError, ScaffoldError
 from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, ToolCall
 from open_scaffold.domain.usage import Usage
 from open_scaffold.providers.anthropic_messages import Block, Conversation, content_blocks
-from open_scaffold.providers.faults import context_filled, host_error, refused, truncated
+from open_scaffold.providers.faults import REFUSES_THINKING, context_filled, host_error, refused, truncated
 from open_scaffold.providers.hosted import NO_KEY, HostedProvider, Turn, tool_arguments
 from open_scaffold.providers.hosts import ANTHROPIC, Host
 from open_scaffold.providers.schemas import OutputFormat
@@ -34,7 +34,6 @@ _DELTA_FIELDS = {
 _BILLED_APART = ("compaction", "advisor_message")
 """The iterations that a reply's own counts leave out."""
 _WANTS_THINKING = re.compile(r"Expected `?thinking|must start with a thinking block")
-_REFUSES_THINKING = re.compile(r"thinking`? block|\.thinking\.|signature", re.I)
 
 
 class AnthropicProvider(HostedProvider):
@@ -141,7 +140,7 @@ class _MessagesTurn(Turn):
         if _WANTS_THINKING.search(refusal.message):
             # Older models cannot go on thinking in a tool loop whose last turn has no thinking.
             return self._leave_out("thinking")
-        if _REFUSES_THINKING.search(refusal.message) and self._conversation.has_thinking:
+        if REFUSES_THINKING.search(refusal.message) and self._conversation.has_thinking:
             self._afresh = True
             return True
         is_ours = "cache_control" not in self._request.options

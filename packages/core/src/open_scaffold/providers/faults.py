@@ -16,6 +16,8 @@ import msgspec
 from open_scaffold.domain.errors import ProviderError, ScaffoldError
 from open_scaffold.domain.usage import Usage
 
+REFUSES_THINKING = re.compile(r"thinking`? block|\.thinking\.|signature|encrypted.content", re.I)
+"""A host's words for signed reasoning that it will not take back."""
 _STATUS_OF = {
     "invalid_request_error": 400,
     "invalid_request": 400,
@@ -77,7 +79,7 @@ def host_error(model: str, status: int | None, body: Any, headers: Mapping[str, 
     words = f"{labels} {said}"
     status = status or _status(labels)
     code = _code(status or 500, words)
-    wait = _retry_after(headers or {})
+    wait = retry_after_of(headers or {})
     if wait is None:
         wait = _wait_in_body(details, said)
     noted: dict[str, Any] = {"status": status} if status else {}
@@ -167,7 +169,7 @@ def _wait_in_body(details: Any, said: str) -> float | None:
     return None
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def retry_after_of(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(ValueError):
             if math.isfinite(seconds := float(headers.get(name, "")) * unit):

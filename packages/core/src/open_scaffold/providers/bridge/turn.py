@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 
 import anyio
 from msgspec.structs import replace
@@ -18,7 +17,7 @@ from open_scaffold.providers import hosts
 from open_scaffold.providers.bridge.failures import check_ending, failure
 from open_scaffold.providers.bridge.history import history, provider_data
 from open_scaffold.providers.bridge.parameters import answering_models, output_tool, parameters, settings
-from open_scaffold.providers.faults import with_usage
+from open_scaffold.providers.faults import REFUSES_THINKING, with_usage
 from open_scaffold.providers.histories import mended
 from open_scaffold.providers.hosted import tool_arguments
 from open_scaffold.providers.schemas import OutputFormat
@@ -37,7 +36,6 @@ _HOSTS = {
 """By pydantic-ai's name for each."""
 _OTHER_HOST = hosts.Host(name="pydantic-ai", media={"*": None}, links=("*",), takes_tuples=True)
 """pydantic-ai knows what its other models take."""
-_REFUSES_THINKING = re.compile(r"thinking`? block|\.thinking\.|signature|encrypted.content", re.I)
 _LONGEST_SILENCE = 900
 _MADE_UP_ID = "pyd_ai_"
 
@@ -48,7 +46,7 @@ async def run_turn(model: Model, request: ModelRequest, stream: Stream, *, crede
         return await _attempt(model, request, stream, credentials)
     except ProviderError as error:
         has_thinking = any(message.provider_data for message in request.messages)
-        if not (has_thinking and error.code == "INVALID_REQUEST" and _REFUSES_THINKING.search(error.message)):
+        if not (has_thinking and error.code == "INVALID_REQUEST" and REFUSES_THINKING.search(error.message)):
             raise
     # Hosts bind signed thinking to its prompt or account. After a change to those, every resume would be refused.
     plain = [replace(message, provider_data=None) for message in request.messages]

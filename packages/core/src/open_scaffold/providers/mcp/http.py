@@ -10,7 +10,7 @@ import anyio
 import httpx2
 
 from open_scaffold.domain.definitions.retry import Retry
-from open_scaffold.providers.faults import _retry_after
+from open_scaffold.providers.faults import retry_after_of
 
 _SLOWING_DOWN = Retry(attempts=6, backoff=0.5)
 _LONGEST_WAIT = 60
@@ -50,7 +50,7 @@ class HttpClient(httpx2.AsyncClient):
             if response.status_code != 429:
                 break
             await response.aclose()
-            wait = _retry_after(response.headers)
+            wait = retry_after_of(response.headers)
             if attempt == _SLOWING_DOWN.attempts or (wait or 0) > _LONGEST_WAIT:
                 raise TurnedAway(429)
             await anyio.sleep(_SLOWING_DOWN.delay(attempt, random.random()) if wait is None else wait)
