@@ -11,7 +11,7 @@ from open_scaffold import InMemoryEventStore, open_runtime, resume, run, subflow
 from open_scaffold.engine import quarantine
 from open_scaffold_testing import ManualClock
 from tests.core.durability.parts import Gate, counting, eventually, reaches
-from tests.support.flows import names, one_phase, payloads
+from tests.support.flows import one_phase, payloads
 
 WORKER = """
 import asyncio, os, sys
@@ -103,7 +103,7 @@ async def test_progress_between_crashes_keeps_a_session_from_suspicion(runtime):
     await runtime.sessions.start("flow", session_id="s")
     for _ in range(8):
         await crash(runtime, counting(9, every_step_once), gate)
-    assert "workflow:crashed" not in await names(runtime, "s")
+    assert [resumed.crashes for resumed in await payloads(runtime, "s", "workflow:resumed")] == [1] * 7
 
 
 async def test_a_worker_that_is_stopped_has_not_crashed(runtime):
@@ -112,7 +112,7 @@ async def test_a_worker_that_is_stopped_has_not_crashed(runtime):
     for calls in range(8):
         async with runtime.worker([flow], grace=0):
             await eventually(lambda calls=calls: _has_begun(runtime, gate, calls))
-    assert "workflow:crashed" not in await names(runtime, "s")
+    assert [resumed.crashes for resumed in await payloads(runtime, "s", "workflow:resumed")] == [1]
 
 
 async def test_a_childs_crashes_count_for_its_parent_and_the_waits_double(runtime):

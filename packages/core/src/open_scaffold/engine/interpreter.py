@@ -97,7 +97,7 @@ class Interpreter:
             session.play(Move(ev.WorkflowPaused()))
         if journal.cursor.stopped and session.driver.revives:
             session.play(Move(ev.WorkflowResumed()))
-        admitted = not journal.cursor.stopped and self._get_past_crashes(was_stopped=before.stopped is not None)
+        admitted = not journal.cursor.stopped and self._get_past_crashes()
         if admitted:
             for move in opening:
                 session.play(move)
@@ -105,15 +105,14 @@ class Interpreter:
         session.driver.opened(session.id, before.asked_at if before.questions else before.length)
         return admitted and not journal.cursor.stopped
 
-    def _get_past_crashes(self, *, was_stopped: bool) -> bool:
+    def _get_past_crashes(self) -> bool:
         session, admits = self.session, self.session.driver.admits_suspect
-        interrupted = self.journal.info.status == "interrupted" and not was_stopped
         if admits is None:  # Whoever calls `resume` has chosen this session, and is not kept waiting.
-            if interrupted or session.cursor.backoff:
+            if session.cursor.crashes:
                 session.play(Move(ev.WorkflowResumed()))
             return True
         now = session.runtime.clock.now()
-        if interrupted:
+        if self.journal.info.status == "running":  # as its last writer left it
             session.play(crashes.after_crash(session.cursor, now))
         cursor = session.cursor
         if cursor.stopped or cursor.crashes < crashes.SUSPECT_AT:

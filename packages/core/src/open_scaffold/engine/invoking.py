@@ -56,13 +56,15 @@ async def _on_thread(session: Session, key: str, function: Callable[[], Any], ti
     places, loop = session.runtime.threads, session.runtime.loop
     begun = threading.Lock()  # Whoever takes it, the thread or the caller giving up, gives the place back.
 
-    def tracked() -> tuple[Any]:
+    def tracked() -> tuple[Any, BaseException | None]:
+        """A pair, as trio refuses a coroutine as a thread's result, and asyncio mistakes some errors for its own."""
         if not begun.acquire(blocking=False):
-            return (None,)
+            return None, None
         _on_threads.append(key)
         try:
-            # In a tuple, because trio refuses a coroutine as a thread's result, and a lambda may return one.
-            return (function(),)
+            return function(), None
+        except BaseException as raised:
+            return None, raised
         finally:
             _on_threads.remove(key)
             loop.from_thread(places.release)
@@ -72,12 +74,14 @@ async def _on_thread(session: Session, key: str, function: Callable[[], Any], ti
     await places.acquire()  # before the timeout begins, so that time in the queue does not count
     with anyio.move_on_after(timeout):
         try:
-            (result,) = await anyio.to_thread.run_sync(
+            result, raised = await anyio.to_thread.run_sync(
                 tracked, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
             )
         finally:
             if begun.acquire(blocking=False):
                 places.release()
+        if raised is not None:
+            raise raised
         return await result if inspect.isawaitable(result) else result
     raise _timed_out(timeout)
 
