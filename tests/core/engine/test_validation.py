@@ -270,3 +270,20 @@ def test_an_approval_rule_that_returns_none_asks_nobody_and_warns_once(caplog):
 
     assert [wire.needs_approval({"amount": 1}) for _ in range(2)] == [False, False]
     assert ["returned None" in record.message for record in caplog.records] == [True]
+
+
+@pytest.mark.parametrize("as_record", [True, False])
+async def test_what_is_sent_without_the_workflows_code_is_validated_once(as_record):
+    class Price(BaseModel):
+        cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
+
+    def note(price, draft):
+        draft["out"].append(price.cents)
+
+    flow = one_phase(human=human.form("Price?", output=Price), on_response=note, flow={"input": Price, "start": note})
+    sent = Price(cents=5) if as_record else {"cents": 5}
+    async with scripted() as runtime:
+        await runtime.sessions.start("flow", sent, session_id="s")
+        await resume(flow, "s", runtime=runtime)
+        await runtime.sessions.respond("s", sent)
+        assert (await resume(flow, "s", runtime=runtime)).state["out"] == [500, 500]

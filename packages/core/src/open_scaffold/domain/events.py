@@ -223,6 +223,7 @@ class InputResponse(Payload, frozen=True):
     answer: Any
     by: str | None = None
     timed_out: bool = False
+    shape: Any = None
 
 
 class StepStarted(Payload, frozen=True):

@@ -52,3 +52,4 @@ class Letter(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     request_id: str | None = None
     by: str | None = None
     timed_out: bool = False
+    shape: Any = None

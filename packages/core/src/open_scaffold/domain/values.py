@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 
 from open_scaffold.domain.errors import StateError
-from open_scaffold.domain.state import Known, from_json, pack, to_json, unpack
+from open_scaffold.domain.state import Known, field_names, from_json, pack, to_json, unpack
 from open_scaffold.domain.state.unset import mark_unset, unset_fields
 from open_scaffold.domain.state.values import rebuild, validated, validates
 from open_scaffold.domain.tables import table_builtins
@@ -41,10 +43,22 @@ def store_input(value: Any, declared: Any, known: Known, *, is_valid: bool) -> t
     return data, {"unset": {}} if shape is None and validates(declared) else shape
 
 
-def load_input(data: Any, shape: Any, declared: Any, known: Known) -> Any:
+def sent_shape(value: Any) -> dict[str, Any] | None:
+    """For an input or answer that is sent without the workflow's code. A record was validated when it was made."""
+    with suppress(StateError):
+        if field_names(type(value)) is not None and validates(type(value)):
+            return {"class": type(value).__name__, "unset": unset_fields(value, type(value))}
+    return None
+
+
+def load_input(data: Any, shape: Any, declared: Any, known: Known, where: str = "the input") -> Any:
+    """An input or an answer, which is validated here unless its shape says that it has been."""
+    if isinstance(shape, dict) and "class" in shape:
+        members = get_args(declared) if get_origin(declared) in (Union, UnionType) else (declared,)
+        shape = shape if any(getattr(each, "__name__", None) == shape["class"] for each in members) else None
     if shape is None:
-        return from_json(data, declared, where="the input")
-    return load_value(data, shape, declared, known, "the input")
+        return from_json(data, declared, where=where)
+    return load_value(data, shape, declared, known, where)
 
 
 def store_each(values: Iterable[Any], known: Known, where: str) -> tuple[list[Any], list[Any]]:

@@ -13,9 +13,9 @@ from open_scaffold.domain.definitions.human import Question
 from open_scaffold.domain.definitions.work import resolve
 from open_scaffold.domain.errors import DefinitionError
 from open_scaffold.domain.questions import InputRequest
-from open_scaffold.domain.state import from_json, json_schema, to_json
+from open_scaffold.domain.state import json_schema, to_json
 from open_scaffold.domain.text import storable
-from open_scaffold.domain.values import load_at, load_value, plain, store_each
+from open_scaffold.domain.values import load_at, load_input, load_value, plain, store_each
 from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.scene import Move, Scene
 
@@ -54,7 +54,7 @@ def answer_value(scene: Scene, question: Question, asked: ev.InputRequested, res
         return load_at(asked.options, asked.shapes, index, scene.workflow.known_types)
     if response.timed_out:  # The default was validated when the question was defined.
         return load_value(response.answer, None, question.output, (), "the default")
-    return from_json(response.answer, question.output, where="the answer")
+    return load_input(response.answer, response.shape, question.output, (), "the answer")
 
 
 def _with_options(scene: Scene, question: Question, asked: ev.InputRequested) -> ev.InputRequested:

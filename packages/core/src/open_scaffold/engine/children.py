@@ -199,9 +199,7 @@ def _passed_up(session: Session, call: ChildCall) -> int:
 
 async def _post_answers(session: Session, child: ChildCall) -> None:
     for answer in child.answers:
-        await _post(
-            session, child, inbox.answer_letter(answer.id, answer.answer, answer.by, timed_out=answer.timed_out)
-        )
+        await _post(session, child, inbox.answer_letter(answer))
 
 
 async def _post(session: Session, child: ChildCall, letter: Letter) -> None:

@@ -22,6 +22,7 @@ from open_scaffold.domain.errors import (
 from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.session import FINAL, Letter, SessionInfo
 from open_scaffold.domain.text import storable
+from open_scaffold.domain.values import sent_shape
 from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.journal import Journal
 from open_scaffold.services.results import unwrap
@@ -37,9 +38,9 @@ def letter(kind: Literal["signal", "pause", "resume", "abort"], value: Any = Non
     return Letter(f"{kind}:{secrets.token_hex(8)}", kind, value)
 
 
-def answer_letter(request_id: str, answer: Any, by: str | None = None, *, timed_out: bool = False) -> Letter:
+def answer_letter(answer: ev.InputResponse) -> Letter:
     """Answers and the timeout share one key, so the inbox picks the one winner."""
-    return Letter(f"answer:{request_id}", "answer", answer, request_id, by, timed_out)
+    return Letter(f"answer:{answer.id}", "answer", answer.answer, answer.id, answer.by, answer.timed_out, answer.shape)
 
 
 async def post(runtime: Runtime, session_id: str, sent: Letter) -> bool:
@@ -105,7 +106,8 @@ async def respond(runtime: Runtime, info: SessionInfo, answer: Any, request_id: 
     request = await open_question(runtime, info, request_id)
     if request.deadline is not None and request.deadline <= runtime.clock.now():
         raise AlreadyAnswered(f"Question {request.id} timed out at {request.deadline}, so its default stands.")
-    sent = answer_letter(request.id, fit_answer(request, answer), None if by is None else storable(str(by)))
+    by = None if by is None else storable(str(by))
+    sent = answer_letter(ev.InputResponse(request.id, fit_answer(request, answer), by, shape=sent_shape(answer)))
     with suppress(SessionFinished):
         if await deliver(runtime, info.id, sent):
             return

@@ -245,7 +245,7 @@ class Interpreter:
             committed = {request.id for request in self.journal.info.pending}
             for question in cursor.questions:
                 if question.id in committed and question.deadline is not None and question.deadline <= now:
-                    default = inbox.answer_letter(question.id, question.default, timed_out=True)
+                    default = inbox.answer_letter(ev.InputResponse(question.id, question.default, timed_out=True))
                     await inbox.post(session.runtime, session.id, default)
                     self.journal.has_letters = True
 

@@ -138,7 +138,9 @@ class Journal:
             case _ if cursor.stopped in FINAL:
                 return None
             case "answer" if any(question.id == letter.request_id for question in cursor.questions):
-                return ev.InputResponse(letter.request_id or "", letter.value, letter.by, letter.timed_out)
+                return ev.InputResponse(
+                    letter.request_id or "", letter.value, letter.by, letter.timed_out, letter.shape
+                )
             case "signal":
                 return ev.SignalReceived(letter.value)
             case "pause" if not cursor.stopped and not cursor.pausing:

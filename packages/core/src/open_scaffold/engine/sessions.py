@@ -33,7 +33,7 @@ from open_scaffold.domain.errors import (
 from open_scaffold.domain.messages import Prompt
 from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.text import storable
-from open_scaffold.domain.values import plain
+from open_scaffold.domain.values import plain, sent_shape
 from open_scaffold.engine import inbox
 from open_scaffold.engine.cursor import AgentCall, Cursor
 from open_scaffold.engine.exports import OnProgress, export
@@ -100,7 +100,7 @@ class Sessions:
         except StateError as error:
             raise InvalidInput(error.message) from error
         journal = new_journal(self._runtime, workflow_name, session_id, checked_metadata(metadata), Cursor())
-        journal.emit(ev.WorkflowStarted(workflow_name, data, metadata=journal.info.metadata))
+        journal.emit(ev.WorkflowStarted(workflow_name, data, sent_shape(input), journal.info.metadata))
         new = journal.as_new_session("queued")
         try:
             unwrap(await self._store.create([new]))
