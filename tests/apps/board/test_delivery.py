@@ -108,6 +108,7 @@ def test_two_tasks_that_pass_alone_cannot_break_the_branch_together(project):
     assert (project.verdicts(first), project.verdicts(second)) == (["accepted"], ["rejected", "accepted"])
     assert all(text in project.read(f"prompt-{second}-2") for text in ("passes on its own", "greet: "))
     assert "checks passed 1 of 1, on the merge 0 of 1" in project("show", second).stdout
+    assert project.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
     for commit in project.git("log", "-g", "--format=%H", "main").split()[:-1]:
         project.git("checkout", "-q", commit)
         assert subprocess.run(check, shell=True).returncode == 0

@@ -111,6 +111,14 @@ def test_ordinary_prose_and_code_give_no_warning(tmp_path):
     assert (replace(task, text=""), warnings) == (Task(id="t", title="Role: fix it"), [])
 
 
+@pytest.mark.parametrize(
+    ("after", "blockers"), [("* a\n* b", ("a", "b")), ("1. Open the page\n2. Wait", ()), ("BRANCH:\nRefactor", ())]
+)
+def test_what_follows_a_field_that_was_left_empty(tmp_path, after, blockers):
+    (tmp_path / "t.md").write_text(f"# Fix it\nBLOCKED_BY:\n{after}\n")
+    assert replace(read_task(tmp_path / "t.md"), text="") == Task(id="t", title="Fix it", blocked_by=blockers)
+
+
 def test_a_blocker_in_a_bullet_holds_its_task_back_and_add_shows_the_doubts(project):
     (project.outside / "b.md").write_text("# B\n\nDo it.\n\n- **Depends on:** a\n\nThanks.\n\nNeeds: review\n")
     assert "line 9: 'Needs: review' was not read" in project("add", project.outside / "b.md").stderr

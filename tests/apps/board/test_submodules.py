@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.apps.board.support import PLANNER, WORK, script
+from tests.apps.board.support import HANG, PLANNER, WORK, script
 from tests.support.repositories import Repository, make_repository
 
 AS_AGENT = "-c user.name=Agent -c user.email=agent@example.com"
@@ -99,6 +99,28 @@ def test_an_escalated_tasks_submodule_keeps_its_commits_and_files(project, lib):
     project.run()
     assert project.worktrees() == [] and has_after_pruning(lib, project.read("fix"))
     assert "Keep what a left uncommitted" in lib.git("log", "--all", "--format=%s", "--", "draft")
+
+
+def test_a_cancelled_tasks_worktree_can_be_removed_by_hand(project, lib):
+    project.configure(f"{commit_in('lib')}; {HANG}")
+    project.add("a")
+    runner = project.start("run", "--until-idle")
+    project.hanging()
+    project("cancel", "a")
+    assert runner.wait() == 0
+    project.git("worktree", "remove", "--force", *project.worktrees())
+    assert has_after_pruning(lib, project.read("fix"))
+
+
+def test_two_tasks_that_change_one_submodule_conflict_and_can_be_reconciled(project, lib):
+    together = 'touch "$OUTSIDE/$SCAFFOLD_TASK_ID"; until test -e "$OUTSIDE/a" -a -e "$OUTSIDE/b"; do sleep 0.05; done'
+    reconcile = "git -C lib merge -q --no-edit $(git rev-parse MERGE_HEAD:lib); git commit -qam Both"
+    agent = script({"*:1": f"{together}; {commit_in('lib', 'by-$SCAFFOLD_TASK_ID')}; git commit -qam Lib"}, reconcile)
+    project.configure(agent, agent)
+    project.add("a")
+    project.add("b")
+    assert "merge conflict with main: lib." in project.run().stdout
+    assert {"by-a", "by-b"} <= set(lib.git("ls-tree", "--name-only", project.git("rev-parse", "main:lib")).split())
 
 
 def test_uncommitted_work_in_a_submodule_is_a_fault_but_what_the_checks_write_is_not(project, lib):

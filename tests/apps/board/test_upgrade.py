@@ -1,9 +1,9 @@
 """Boards that the first release's own code stored, with worktrees inside the checkout, go on."""
 
 import pytest
-from tests.support.release import run_release
 
 from tests.apps.board.support import DYING, PLANNER, WORK, script
+from tests.support.release import run_release
 from tests.support.repositories import Repository, make_repository
 
 RELEASED_BOARD = """

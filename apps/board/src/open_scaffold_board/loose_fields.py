@@ -66,23 +66,25 @@ def list_item(line: str) -> str | None:
 def find_candidates(lines: list[str], read: Collection[int]) -> tuple[list[Candidate], str]:
     """All but the lines in `read`. Also gives the heading, or else the first line, that comes after any fields."""
     found: list[Candidate] = []
-    opening, in_header, block = "", True, 0
+    opening, in_header, is_section, block = "", True, False, 0
     awaiting: Candidate | None = None
     for index, line, is_quoted in _prose(lines):
         if index in read:
             awaiting = None
             continue
         if awaiting and isinstance(awaiting.value, list):
-            is_plain = not awaiting.value and not line.startswith(("#", "|")) and not _pair(line)
-            if item := list_item(line) or (is_plain and line):
+            # A list may follow a key with no value, and a heading may have its value on the next line.
+            is_value = is_section and not awaiting.value and not line.startswith(("#", "|")) and not _pair(line)
+            if item := list_item(line) or (is_value and line):
                 awaiting.value.append(item)
                 continue
-        awaiting = None
-        is_title = line.startswith("#") and in_header and not opening
+        awaiting, is_section = None, line.startswith("#")
+        is_title = is_section and in_header and not opening
         if not is_title and (pair := _pair(line)):
-            value, in_header = pair["value"].strip(), in_header and not line.startswith("#")
-            awaiting = Candidate(index, pair["key"], value or [], in_header and not is_quoted, is_quoted, block)
-            found.append(awaiting)
+            in_header = in_header and not is_section
+            value = pair["value"].strip() or []
+            found.append(Candidate(index, pair["key"], value, in_header and not is_quoted, is_quoted, block))
+            awaiting = found[-1] if is_section or field_named(pair["key"]) == "blocked_by" else None
         elif not re.fullmatch(r"[-=|: ]+", line):
             in_header, block = is_title, block + 1
             opening = opening or (line.lstrip("# ") if is_title else line)
@@ -166,7 +168,7 @@ def _ids(candidate: Candidate) -> list[str] | None:
         return None
     text = re.sub(r"\[([^\[\]]*)\]\([^()]*\)", r"\1", ",".join(items))  # a link stands for its text
     text = re.sub(r" \([^()]*\)", "", text)
-    separator = r"[,;&]| and " + ("| " if "_" in candidate.key else "")
+    separator = r"[,;&]| and " + ("| " if "_" in candidate.key and isinstance(candidate.value, str) else "")
     words = [word.strip(" \"'`*[]").removesuffix(".").strip("`*") for word in re.split(separator, text)]
     ids = [word.removesuffix(".md") for word in words if word.lower() not in NOTHING]
     return ids if all(map(is_id, ids)) else None

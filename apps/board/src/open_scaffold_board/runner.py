@@ -15,7 +15,7 @@ from open_scaffold_board.folders import Folders
 from open_scaffold_board.problems import problems
 from open_scaffold_board.settings import CLAUDE_CODE, Agent, Settings
 from open_scaffold_board.tasks import Claim
-from open_scaffold_board.worktrees.tidying import remove_escalated_worktrees
+from open_scaffold_board.worktrees.tidying import tidy_worktrees
 
 _TICK_SECONDS = 0.5
 """Between looks for dead processes and lost claims, which nothing announces."""
@@ -84,7 +84,7 @@ class Runner:
         await tell_endings(board, runtime)
 
     async def _tidy(self) -> None:
-        self._report(await remove_escalated_worktrees(self._board))
+        self._report(await tidy_worktrees(self._board))
 
     def _claim(self, runner: str, runtime: Runtime, tasks: TaskGroup) -> None:
         now, claims = anyio.current_time(), self._board.claims

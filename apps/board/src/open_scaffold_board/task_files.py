@@ -66,7 +66,7 @@ def _read_fields(text: str, source: str) -> tuple[dict[str, Any], str, list[str]
     """Front matter and leading lines are fields by their place, so a fault in them is an error. Others may be prose."""
     fields, body = _front_matter(text, source)
     doubts = []
-    for key in fields.keys() - FIELDS:
+    for key in [key for key in fields if key not in FIELDS]:
         candidate = Candidate(0, key, fields[key], in_header=True)
         doubts += [f"front matter: {doubt}" for _, doubt in read_loose_fields([candidate], fields, _meaning)]
     lines = body.split("\n")
@@ -111,8 +111,8 @@ def _leading_fields(lines: list[str], fields: dict[str, Any]) -> tuple[str, set[
             continue
         if line.startswith("#") and not heading:
             heading, name = line.lstrip("# ") or "#", ""
-        elif name == "blocked_by" and isinstance(fields[name], list) and (item := list_item(line)):
-            fields[name].append(item)
+        elif name == "blocked_by" and isinstance(fields[name], list) and line.startswith("- ") and list_item(line):
+            fields[name].append(line[2:])
         elif found := _FIELD_LINE.fullmatch(line):
             name, value = re.sub("[- ]", "_", found[1].lower()), found[2].strip()
             if name in fields and name in FIELDS:
@@ -120,7 +120,7 @@ def _leading_fields(lines: list[str], fields: dict[str, Any]) -> tuple[str, set[
             fields[name] = value or []
         else:
             return heading or line, read
-        if name in FIELDS:
+        if name in FIELDS and fields[name]:
             read.add(index)
     return heading, read
 

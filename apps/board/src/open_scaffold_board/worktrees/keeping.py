@@ -12,6 +12,8 @@ from open_scaffold_board.tasks import branch_of
 from open_scaffold_board.worktrees.repositories import Repository, git_folder, git_without_files
 from open_scaffold_workspace import Git
 
+VISIT = "board: check the merge"
+"""In a worktree's reflog, this marks a merge that the board made only to check it."""
 KEPT = "refs/board/kept"
 FETCH = ("-c", "protocol.version=2", "fetch", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 """Version 2 of the protocol lets a commit be fetched by its id."""
@@ -38,8 +40,9 @@ async def commit_leftovers(repository: Repository, task_id: str) -> str | None:
 async def keep_stray_commits(git: Git, folder: Path, task_id: str) -> None:
     """Give a ref to each commit that was made in a worktree and is on no branch. `folder` is its git folder."""
     git = git_without_files(git, folder)
-    visited = await git.run("log", "--walk-reflogs", "--no-show-signature", "--format=%H", "HEAD", "--", allow=None)
-    for tip in await _tips(git, "HEAD", "--stdin", *_ON_NO_REF, input=visited.stdout):
+    log = await git.run("log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", "HEAD", "--", allow=None)
+    visited = "".join(f"{line.split()[0]}\n" for line in log.text.split("\n") if line and not line.endswith(VISIT))
+    for tip in await _tips(git, "HEAD", "--stdin", *_ON_NO_REF, input=visited):
         await git("update-ref", _kept_ref(task_id, tip), tip)
 
 
@@ -92,7 +95,7 @@ async def _make_home(source: Git, home: Git, tip: str) -> None:
     unfinished.rename(home.folder)
 
 
-async def _tips(git: Git, *revisions: str, input: bytes = b"") -> list[str]:
+async def _tips(git: Git, *revisions: str, input: str = "") -> list[str]:
     """The fewest commits from which all of `revisions` can be reached."""
     listing = await git("rev-list", "--parents", "--ignore-missing", *revisions, "--", input=input)
     rows = [line.split() for line in listing.splitlines()]

@@ -1,29 +1,34 @@
-"""Removing the worktrees of escalated tasks, whose sessions never come to the phase that would."""
+"""Looking after the worktrees of tasks that stopped short of the phases that would."""
 
 from __future__ import annotations
 
+from open_scaffold import ScaffoldError
 from open_scaffold_board.board import Board
 from open_scaffold_board.locks import locked
 from open_scaffold_board.worktrees.worktree import Worktree
-from open_scaffold_workspace import GitError
 
 
-async def remove_escalated_worktrees(board: Board) -> list[str]:
-    """Their branches stay. Gives what the user should know."""
+async def tidy_worktrees(board: Board) -> list[str]:
+    """Remove those of escalated tasks, whose branches stay. Gives what the user should know."""
     notes = []
     for id in board.worktrees.names():
-        if not board.queues.entries("id = ? AND escalated", id):
-            continue
-        worktree = Worktree(board, id)
-        try:
-            async with locked(worktree.lock), board.changing_repository() as git:
-                if await _is_needed(worktree):
-                    continue
-                if commit := await worktree.discard(git):
+        for entry in board.queues.entries("id = ? AND (escalated OR queue = 'cancelled')", id):
+            worktree = Worktree(board, id)
+            try:
+                if entry.escalated and (commit := await _remove(worktree)):
                     notes.append(f"Task {id} left files uncommitted. They are kept: `git show {commit[:12]}`.")
-        except (GitError, OSError) as error:
-            notes.append(f"The worktree {worktree.path} stays, since its work could not be kept. {error}")
+                elif not entry.escalated and (worktree.path / ".gitmodules").exists():
+                    # Its last attempt was never measured, and the user may remove the worktree by hand.
+                    async with locked(worktree.lock):
+                        await worktree.keep_submodule_commits()
+            except (ScaffoldError, OSError) as error:
+                notes.append(f"The worktree {worktree.path} stays, since its work could not be kept. {error}")
     return notes
+
+
+async def _remove(worktree: Worktree) -> str | None:
+    async with locked(worktree.lock), worktree.board.changing_repository() as git:
+        return None if await _is_needed(worktree) else await worktree.discard(git)
 
 
 async def _is_needed(worktree: Worktree) -> bool:

@@ -112,7 +112,7 @@ class Worktree:
             raise ScaffoldError(f"{self.path} was changed after it was checked. Undo that: {listed(uncommitted)}.")
         async with self.board.changing_repository() as git:
             self.own_file(_VISITING).touch()
-            await self.using(git).git(*QUIET_CHECKOUT, "--detach", commit)
+            await self.using(git.with_env(GIT_REFLOG_ACTION=keeping.VISIT)).git(*QUIET_CHECKOUT, "--detach", commit)
         yield
         await self.mend(commit)
 
