@@ -49,9 +49,11 @@ class Blink(Struct, frozen=True, kw_only=True, rename="camel"):
 
     @property
     def paths(self) -> list[str]:
+        """The files that the round added, modified or deleted."""
         return [*self.added, *self.modified, *self.deleted]
 
     def summary(self) -> str:
+        """Describe the round's outcome, its distances and the files that it changed, in one line."""
         changed = f" It changed {listed(self.paths)}." if self.paths else ""
         distances = f"distance {share_text(self.distance_before)} -> {share_text(self.distance_after)}"
         return f"Round {self.round}: {self.outcome}, {distances}.{changed} {self.reason}".rstrip()

@@ -47,6 +47,7 @@ class Check(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def kind(self) -> Kind:
+        """Which of command, tests, symbol, file and judge the check has."""
         return next(kind for kind in _KINDS if getattr(self, kind).strip())
 
     @property
@@ -74,13 +75,16 @@ class Goal(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def globs(self) -> list[str]:
+        """The `scope`, always as a list."""
         return [self.scope] if isinstance(self.scope, str) else list(self.scope)
 
     @property
     def checks(self) -> list[Check]:
+        """The criteria, followed by the constraints."""
         return [*self.criteria, *self.constraints]
 
     def describe(self) -> str:
+        """Return the goal as text, with how each criterion and constraint is measured."""
         lines = [self.description, f"Scope: {', '.join(self.globs)}", "Criteria:"]
         lines += [f"- {each.description} (weight {each.weight:g}): {each.how}" for each in self.criteria]
         if self.constraints:

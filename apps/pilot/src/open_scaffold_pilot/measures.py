@@ -44,6 +44,7 @@ class Score(Struct, frozen=True):
 
     @property
     def holds(self) -> bool:
+        """Whether the check is met. That takes a value of 1, or a lower threshold where a model judges."""
         return self.value >= _JUDGED_TO_HOLD if self.judged else self.value == 1
 
     def gain_since(self, before: Score) -> float:
@@ -71,10 +72,12 @@ class Measurement(Struct, frozen=True):
 
     @property
     def scores(self) -> list[Score]:
+        """The scores of the criteria, followed by those of the constraints."""
         return [*self.criteria, *self.constraints]
 
     @property
     def unmet(self) -> list[Score]:
+        """The scores of the checks that do not hold."""
         return [score for score in self.scores if not score.holds]
 
     @property
@@ -92,6 +95,7 @@ class Measurement(Struct, frozen=True):
         return ""
 
     def closer_than(self, before: Measurement) -> bool:
+        """Say whether the distance fell, the constraints improved, or some check gained while none lost."""
         now, then = (sum(score.value for score in each.constraints) for each in (self, before))
         return self.distance < before.distance - _ROUNDING or now > then + _ROUNDING or self._only_gained(before)
 

@@ -34,6 +34,7 @@ class Task(Struct, frozen=True):
 
     @property
     def paths(self) -> list[str]:
+        """The files that the task changes or creates, each once."""
         return list(dict.fromkeys(map(tidy, [*self.files, *self.new_files])))
 
 
@@ -47,10 +48,12 @@ class Plan(Struct, frozen=True):
 
     @property
     def actions(self) -> list[Task]:
+        """The tasks of all the groups, in the order that they run."""
         return [task for group in self.groups for task in group]
 
     @property
     def paths(self) -> list[str]:
+        """The files that the actions change or create, each once."""
         return list(dict.fromkeys(path for task in self.actions for path in task.paths))
 
 

@@ -65,9 +65,14 @@ async def connect(
     reconnect_for: Duration | None = 300,
     transport: httpx.AsyncBaseTransport | None = None,
 ) -> AsyncIterator[Client]:
-    """A client of the server at `url`, which includes any prefix. `token` defaults to `SCAFFOLD_TOKEN`.
+    """Open a `Client` of an Open Scaffold server.
 
-    `timeout` bounds a request. A stream that loses its server keeps trying for `reconnect_for`. None lifts either.
+    Args:
+        url: The server's address, including any prefix that it is mounted under.
+        token: The server's access token. It defaults to `SCAFFOLD_TOKEN`.
+        timeout: The longest that one request may take. None lifts the limit.
+        reconnect_for: How long a stream that has lost its server keeps trying. None lifts the limit.
+        transport: An httpx transport to send the requests through.
     """
     address = _address(url)
     token = (os.environ.get("SCAFFOLD_TOKEN", "") if token is None else token).strip()
@@ -87,7 +92,10 @@ async def connect(
 
 
 class Client:
-    """Made by `connect`. Each method takes, gives and raises what its namesake in `runtime.sessions` does."""
+    """A server's sessions, as `connect()` gives them.
+
+    Each method takes, gives and raises what the method of the same name in `Sessions` does.
+    """
 
     def __init__(self, wire: Wire, patience: float) -> None:
         self._wire = wire
@@ -111,9 +119,11 @@ class Client:
         return await self._create("/sessions", body)
 
     async def resume(self, id: str) -> SessionInfo:
+        """Queue a paused, failed or interrupted session for a worker. A finished one is left as it is."""
         return await self._control(id, "/resume")
 
     async def get(self, id: str) -> SessionInfo:
+        """Return the session's summary, or raise `SessionNotFound`."""
         return await self._wire.call("GET", session_path(id), SessionInfo)
 
     async def list(
@@ -127,7 +137,7 @@ class Client:
         limit: int | None = None,
         before: str | None = None,
     ) -> builtins.list[SessionInfo]:
-        """Newest first. Without a `limit` it reads every page."""
+        """Return the sessions that match, newest first. Without a `limit` it reads every page."""
         labels = msgspec.json.encode(plain(metadata, "the metadata")).decode() if metadata else None
         search = {
             "status": _statuses(status),
@@ -148,6 +158,7 @@ class Client:
                 return found
 
     async def events(self, id: str, start: int = 0, stop: int | None = None) -> builtins.list[Event]:
+        """Return the events from position `start` up to `stop`, which defaults to the end of the log."""
         # The end is fixed first, so that reading a busy session comes to an end.
         stop = (await self.get(id)).length if stop is None else stop
         found: builtins.list[Event] = []
@@ -161,10 +172,14 @@ class Client:
             start = page.next
 
     def follow(self, id: str, start: int = 0, *, names: str | Iterable[str] | None = None) -> Follower:
-        """`async with follow(id) as events`. It reconnects by itself, missing no event and repeating none."""
+        """Follow the log live: `async with client.follow(id) as events`.
+
+        It reconnects by itself, and neither misses an event nor repeats one.
+        """
         return Follower(self._wire, id, start, names, self._patience)
 
     async def wait_for(self, id: str, name: str, *, timeout: Duration | None = None, start: int = 0) -> Event:
+        """Return the first event from `start` on whose name matches, whether it is logged already or yet to come."""
         with anyio.move_on_after(seconds := _seconds(timeout)):
             async with self.follow(id, start, names=name) as events:
                 if (event := await anext(events, None)) is None:
@@ -173,31 +188,39 @@ class Client:
         raise WaitTimeout(f"Session {id} logged no {name!r} event within {seconds:g} s.", session_id=id)
 
     async def state(self, id: str, position: int | None = None) -> Any:
+        """Return the state in JSON form after the first `position` events, or None before there is one."""
         return (await self._wire.call("GET", session_path(id, "/state"), _StateAt, query={"position": position})).state
 
     async def prompt(self, id: str, position: int) -> Prompt:
+        """Return the whole prompt of the model turn that starts at `position`."""
         return await self._wire.call("GET", session_path(id, "/prompt"), Prompt, query={"position": position})
 
     async def respond(self, id: str, answer: Any, request_id: str | None = None, by: str | None = None) -> None:
+        """Answer an open question. `request_id` is needed when several are open, and `by` is logged."""
         data = _plain_or(InvalidAnswer, answer, "the answer")
         await self._control(id, "/input", answer=data, requestId=request_id, by=None if by is None else _text(by))
 
     async def signal(self, id: str, value: Any) -> None:
+        """Send a value to the workflow's `on_signal`, which gets it between rounds."""
         await self._control(id, "/signal", value=plain(value, "the signal"))
 
     async def pause(self, id: str) -> None:
+        """Pause the session. The work in flight finishes, and no more is started."""
         await self._control(id, "/pause")
 
     async def abort(self, id: str, reason: str = "") -> None:
+        """End the session for good, cancelling the work in flight."""
         await self._control(id, "/abort", reason=_text(reason or ""))
 
     async def fork(
         self, id: str, position: int | None = None, patches: Sequence[Mapping[str, Any]] = ()
     ) -> SessionInfo:
+        """Create a paused session that shares the first `position` events, with `patches` applied to its state."""
         body = {"position": position, "patches": plain(patches or [], "the patches")}
         return await self._create(session_path(id, "/fork"), body)
 
     async def delete(self, id: str) -> None:
+        """Remove a session and its children. Its forks are kept."""
         await self._wire.call("DELETE", session_path(id), object)
 
     async def prune(
@@ -207,15 +230,16 @@ class Client:
         status: Status | Iterable[Status] | None = None,
         dry_run: bool = False,
     ) -> builtins.list[SessionInfo]:
+        """Delete the sessions that have had no event for `older_than`, with their children, and return them."""
         body = {"olderThan": _seconds(older_than), "status": _statuses(status), "dryRun": bool(dry_run)}
         return (await self._wire.call("POST", "/sessions/prune", _SessionPage, body=body, timeout=None)).sessions
 
     async def export(self, id: str, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> None:
-        """`path` is on this machine."""
+        """Write a session and its children as JSON Lines to `path`, which is on the client's machine."""
         await download(self._wire, id, Path(path), on_progress)
 
     async def import_(self, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> SessionInfo:
-        """`path` is on this machine."""
+        """Create the sessions of the export at `path`, which is on the client's machine."""
         return await self.get(await upload(self._wire, Path(path), on_progress))
 
     async def _create(self, path: str, body: object) -> SessionInfo:

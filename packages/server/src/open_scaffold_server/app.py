@@ -32,7 +32,7 @@ _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/cs
 
 
 class App:
-    """Made by `create_app`."""
+    """The ASGI app that `create_app()` makes."""
 
     def __init__(self, backend: Backend, access: Access) -> None:
         self._backend = backend
@@ -64,11 +64,17 @@ def create_app(
     grace: float | timedelta | None = 30,
     **settings: Any,
 ) -> App:
-    """An ASGI app that serves the API and the inspector, and runs those workflows' sessions.
+    """Make an ASGI app that serves the HTTP API and the inspector, and runs those workflows' sessions.
 
-    It uses `runtime`, or else opens one from `database` and the other `settings` of `open_runtime`.
-    `concurrency` and `grace` are those of `runtime.worker`.
-    `token` defaults to `SCAFFOLD_TOKEN`, and `allowed_hosts` to `SCAFFOLD_ALLOWED_HOSTS`.
+    Args:
+        workflows: The workflows whose sessions it starts and runs.
+        runtime: An open runtime to use. Without one, the app opens its own from `database` and `settings`.
+        token: The token that requests must carry. It defaults to `SCAFFOLD_TOKEN`.
+        allowed_hosts: The host names that it answers to. They default to `SCAFFOLD_ALLOWED_HOSTS`.
+        database: The path or address of the database, as for `open_runtime()`.
+        concurrency: How many sessions its worker runs at once.
+        grace: How long the work in flight has to finish when the app stops.
+        **settings: Further arguments of `open_runtime()`.
     """
     known = inspect.signature(open_runtime).parameters
     for unknown in settings.keys() - known:

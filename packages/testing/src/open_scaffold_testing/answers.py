@@ -23,5 +23,6 @@ class ScriptedAnswers:
         self._script = script if callable(script) else iter(script)
 
     def input_requested(self, request: InputRequest) -> Any:
+        """Note the question in `asked`, and return the script's next answer."""
         self.asked.append(request)
         return self._script(request) if callable(self._script) else next(self._script, None)

@@ -15,7 +15,7 @@ class _Heard(list[tuple[str, list[Event]]]):
 
 @pytest.mark.anyio
 class EventBusContract:
-    """Subclass it as `Test...`, with a `bus` fixture."""
+    """The tests that every `EventBus` must pass. Subclass it as `Test...`, with a `bus` fixture."""
 
     async def test_a_listener_hears_its_own_session_in_order(self, bus: EventBus) -> None:
         heard, first, second = _Heard(), sample_events("a", 0, 2), sample_events("a", 2, 3)

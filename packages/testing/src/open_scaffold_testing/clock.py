@@ -8,7 +8,10 @@ import anyio
 
 
 class ManualClock:
-    """Pass it as `open_runtime(clock=)`. Sleeps, question timeouts and retry backoff then wait for `advance`."""
+    """A clock that moves only when a test moves it.
+
+    Pass it as `open_runtime(clock=)`. Sleeps, question timeouts and retry backoff then wait for `advance`.
+    """
 
     def __init__(self, start: datetime = datetime(2030, 1, 1, tzinfo=UTC)) -> None:
         self._sleepers: dict[anyio.Event, datetime] = {}

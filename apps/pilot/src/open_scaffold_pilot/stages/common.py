@@ -29,10 +29,12 @@ class Stage(Struct, kw_only=True):
     knowledge_tokens: int = 3000
 
     def handed_down(self) -> dict[str, Any]:
+        """Return the fields that every stage shares, for the input of another stage."""
         return {name: getattr(self, name) for name in Stage.__struct_fields__}
 
     @property
     def uses_claude_code(self) -> bool:
+        """Whether `model` has the prefix `claude-code`."""
         return self.model.partition(":")[0] == "claude-code"
 
 

@@ -213,3 +213,4 @@ intent = workflow(
         "done": phase.terminal(),
     },
 )
+"""The workflow that turns a request into a measurable goal. Its state and input are an `Intent`."""

@@ -196,3 +196,4 @@ measure = workflow(
         "done": phase.terminal(),
     },
 )
+"""The workflow that runs a goal's checks. Its state and input are a `Measuring`."""

@@ -51,10 +51,12 @@ class Mission(Stage, Struct, kw_only=True):
 
     @property
     def distance(self) -> float | None:
+        """The distance of the current measurement, or None before the criteria have been measured."""
         return self.measurement.distance if self.measurement.criteria else None
 
     @property
     def best_round(self) -> int:
+        """The last round that came closer to the goal, or 0 if none has."""
         return max((blink.round for blink in self.blinks if blink.closer), default=0)
 
 
@@ -245,4 +247,6 @@ def mission_workflow(
 
 
 mission = mission_workflow()
+"""The workflow that changes a repository in rounds until a goal holds. Its state and input are a `Mission`."""
 change = change_workflow(measure)
+"""The workflow that carries out a plan and measures the result. Its state and input are a `Change`."""

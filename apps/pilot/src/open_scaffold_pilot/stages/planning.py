@@ -147,3 +147,4 @@ planning = workflow(
         "done": phase.terminal(),
     },
 )
+"""The workflow that plans tasks for what is still failing. Its state and input are a `Planning`."""
