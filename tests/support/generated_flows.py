@@ -3,11 +3,12 @@
 Each attempt of a step or tool, and each model turn, is a unit with a name of its own. A unit tells a ledger when it
 runs, and puts its name into its result or error, so what ran can be compared with what a log says is finished.
 What a unit does depends on the state alone: every run of a plan ends the same way.
+A plan can be built at any version. The state counts its migrations, and a wrong count shows in the result.
 """
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 import msgspec
@@ -58,6 +59,20 @@ EVERYTHING = (
     Stage((Work("child", child=(Stage((Work(),)), Stage((Work(fails_on=0),)))),), handler="route"),
 )
 
+_LONG_WORK = Work("child", child=(Stage((Work(),), rounds=4),))
+_ASKS_TWICE = (Stage((Work("agent", tools=("approved", "denied")), Work())),)
+FAMILY = (Stage((Work("child", child=_ASKS_TWICE),), items=2, parallel=2),)
+"""Children side by side, each with open questions and work in flight at once."""
+BUSY_FAMILY = (Stage((Work("child", child=(Stage((Work("agent", tools=("approved",)), _LONG_WORK)),)),)),)
+"""A child that is still at work long after it has asked, so a pause and an answer can both find it running."""
+
+
+def random_family(random):
+    """A fan-out of children that ask questions."""
+    inner = replace(_random_stage(random, 1), question=random.choice(["approval", "choice"]))
+    child = Work("child", child=random.choice([(inner,), (inner,), _ASKS_TWICE, FAMILY]))
+    return (Stage((child,), items=random.randint(2, 3), parallel=random.randint(2, 3), handler="item"),)
+
 
 def random_plan(random, depth=0):
     return tuple(_random_stage(random, depth) for _ in range(random.randint(1, 1 if depth else 3)))
@@ -103,15 +118,32 @@ def _can_fail(works):
     return any(work.fails_on is not None or any(_can_fail(stage.works) for stage in work.child) for work in works)
 
 
-def build(plan, ledger, name="generated"):
+def build(plan, ledger, name="generated", version=1):
     """`ledger(unit, key)` is called as each unit runs. A model turn has no key."""
-    phases = {f"p{index}": _phase(stage, index, len(plan), ledger) for index, stage in enumerate(plan)}
+
+    def migrate(state, from_version):
+        state["version"] += version - from_version
+
+    phases = {f"p{index}": _phase(stage, index, len(plan), ledger, version) for index, stage in enumerate(plan)}
     return workflow(
         name,
-        initial_state={"path": "", "log": []},
+        initial_state={"path": "", "log": [], "version": version},
+        version=version,
+        migrate=migrate,
         start=lambda path, draft: draft.update(path=path or ""),
         phases={**phases, f"p{len(plan)}": phase.terminal()},
     )
+
+
+async def outcome(runtime, session_id):
+    """What every run of a plan has in common, whichever version it ended under."""
+    info, state = await runtime.sessions.get(session_id), await runtime.sessions.state(session_id)
+    assert state is None or state["version"] == info.version, f"version {info.version} has the state {state}"
+    return info.status, info.error and info.error["code"], state and state["log"]
+
+
+def check_not_stuck(info):
+    assert info.status != "waiting" or info.pending or info.wake_at, f"{info.id} is waiting for nothing"
 
 
 def providers(ledger):
@@ -138,11 +170,11 @@ def answer(request):
     return request.options[-1] if request.options else not request.prompt.startswith("Allow denied")
 
 
-def _phase(stage, index, stages, ledger):
+def _phase(stage, index, stages, ledger, version):
     name, following = f"p{index}", f"p{index + 1}"
 
     def note(value, draft, *item):
-        draft["log"].append([name, str(value)])
+        draft["log"].append([name, str(value), draft["version"] - version])
 
     def route(error, draft):
         note(error.code, draft)
@@ -153,7 +185,7 @@ def _phase(stage, index, stages, ledger):
 
     settings = {"next": following, "sleep": MOMENT if stage.sleeps else None}
     if stage.works:
-        settings["run"] = [_work(work, f"w{number}", note, ledger) for number, work in enumerate(stage.works)]
+        settings["run"] = [_work(work, f"w{number}", note, ledger, version) for number, work in enumerate(stage.works)]
     if stage.items is not None:
         settings |= {"for_each": lambda state: range(stage.items), "parallel": stage.parallel}
     if stage.handler == "item":
@@ -169,11 +201,11 @@ def _phase(stage, index, stages, ledger):
         settings |= {"human": questions[stage.question], "on_response": note}
     if stage.rounds > 1:
         notes = stage.rounds * (len(stage.works) * (1 if stage.items is None else stage.items) + bool(stage.question))
-        settings["until"] = lambda state: sum(where == name for where, _ in state["log"]) >= notes
+        settings["until"] = lambda state: sum(where == name for where, *_ in state["log"]) >= notes
     return phase(**settings)
 
 
-def _work(work, name, note, ledger):
+def _work(work, name, note, ledger, version):
     def named(state, item=0):
         return f"{state['path']}/{len(state['log'])}.{name}.{item}"
 
@@ -195,10 +227,13 @@ def _work(work, name, note, ledger):
     def prompt(state, item=0):
         return json.dumps({"name": named(state, item), "tools": work.tools, "fails": item == work.fails_on})
 
+    def note_child(child, draft, *item):
+        note([child["log"], child["version"] - version], draft)
+
     if work.kind == "step":
         return step(name, run=run, update=note, retry=_RETRY if work.flaky else None)
     if work.kind == "child":
-        return subflow(build(work.child, ledger, name), input=named, update=note)
+        return subflow(build(work.child, ledger, name, version), input=named, update=note_child)
     tools = [tool(use, name=kind, approval=kind != "free", retry=_RETRY) for kind in sorted(set(work.tools))]
     return agent(name, model="fake:m", prompt=prompt, tools=tools, update=note)
 
@@ -258,6 +293,8 @@ async def check_plan(plan, open_with):
         for fork in forks:
             missing = set(ran[original]) - set(await finished_units(runtime, original, fork.forked_at))
             assert sorted(ran[fork.id]) == sorted(missing), f"at position {fork.forked_at}"
+        for info in await runtime.sessions.list(status="waiting"):
+            check_not_stuck(info)
         entries.clear()
         for id in (original, forks[len(forks) // 2].id):
             assert (await verify(build(plan, ledger), id, runtime=runtime)).difference is None

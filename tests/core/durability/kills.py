@@ -2,6 +2,8 @@
 
     python -m tests.core.durability.kills 1000 [--seed N]    at random moments and at named points
     python -m tests.core.durability.kills --every-write      one workflow, killed at each of its writes in turn
+    python -m tests.core.durability.kills 100 --disturbed    fan-outs of children, with deploys, pauses and forks too
+    python -m tests.core.durability.kills 100 --worker       a worker, killed whenever it has finished some work
 
 Each victim is forked from this process, which has imported everything, so a kill costs little.
 """
@@ -18,16 +20,18 @@ import time
 import traceback
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
 
-from open_scaffold import ScaffoldError, SessionNotFound, compute_state_at, open_runtime, run
+from open_scaffold import AlreadyAnswered, ScaffoldError, SessionNotFound, compute_state_at, open_runtime, run
 from open_scaffold.care import check_database
 from open_scaffold.engine.cursor import Cursor
 from open_scaffold.engine.fold import fold
 from open_scaffold.engine.journal import summarise
 from open_scaffold_testing import ScriptedAnswers
+from tests.core.durability.disturbances import Meddler, random_small_family
 from tests.support import generated_flows as flows
 
 SESSION = "victim"
@@ -41,16 +45,35 @@ POINTS = (
     "before release",
 )
 RANDOM = "random moment"
+RESULT = "after a result"
 
 
-async def run_to_end(runtime, plan, ledger):
-    workflow, answers = flows.build(plan, ledger), ScriptedAnswers(flows.answer)
+async def run_to_end(runtime, plan, ledger, version=1):
+    workflow, answers = flows.build(plan, ledger, version=version), ScriptedAnswers(flows.answer)
     try:
         while (await run(workflow, runtime=runtime, session_id=SESSION, observer=answers)).status == "waiting":
             await anyio.sleep(flows.MOMENT)
     except ScaffoldError:
         if (await runtime.sessions.get(SESSION)).status != "failed":
             raise
+
+
+async def work_to_end(runtime, plan, ledger, version):
+    workflow = flows.build(plan, ledger, version=version)
+    if not await runtime.sessions.list():
+        await runtime.sessions.start(workflow.name, session_id=SESSION)
+    async with runtime.worker([workflow]):
+        while (info := await runtime.sessions.get(SESSION)).status not in ("completed", "failed"):
+            flows.check_not_stuck(info)
+            for request in info.pending:
+                if (answer := flows.answer(request)) is not None:
+                    with suppress(AlreadyAnswered):  # an earlier life posted it
+                        await runtime.sessions.respond(SESSION, answer, request.id)
+            await anyio.sleep(flows.MOMENT)
+
+
+async def meddle_to_end(seed, runtime, plan, ledger, version):
+    await Meddler(runtime, plan, ledger, random.Random(seed), version, deploys=False).finish(SESSION)
 
 
 class Victim:
@@ -77,6 +100,8 @@ class Victim:
     def saw(self, session_id, events):
         for event in events:
             self.write("saw", session_id, [event.position, event.id])
+        if any(event.name in ("step:completed", "agent:completed", "tool:result") for event in events):
+            self.passes(RESULT)
 
     def around(self, write, before, after):
         async def wrapped(*arguments):
@@ -87,7 +112,7 @@ class Victim:
 
         return wrapped
 
-    async def live(self, plan):
+    async def live(self, drive, plan, version):
         self.passes("before opening")
         async with open_runtime(self.database, providers=flows.providers(self.ran)) as runtime:
             store, publish = runtime.store, runtime.bus.publish
@@ -103,10 +128,10 @@ class Victim:
             store.release = self.around(store.release, "before release", None)
             runtime.bus.publish = publishing
             runtime.bus.subscribe(None, self.saw)
-            await run_to_end(runtime, plan, self.ran)
+            await drive(runtime, plan, self.ran, version)
 
 
-def live_once(folder, plan, point, nth, delay=None):
+def live_once(folder, program, point, nth, delay=None):
     """Whether it was killed. With a `delay`, the kill comes from outside, that long after the point."""
     for thread in threading.enumerate():  # a fork keeps locks, but not the threads that hold them
         if thread is not threading.current_thread():
@@ -119,7 +144,7 @@ def live_once(folder, plan, point, nth, delay=None):
             def strike():
                 os.kill(os.getpid(), signal.SIGKILL) if delay is None else os.write(writing, b"!")
 
-            anyio.run(Victim(folder, point, nth, strike).live, plan)
+            anyio.run(Victim(folder, point, nth, strike).live, *program)
             os._exit(0)
         except BaseException:
             traceback.print_exc()
@@ -138,13 +163,13 @@ def live_once(folder, plan, point, nth, delay=None):
 class Trial:
     """One session, from its first life to its end."""
 
-    def __init__(self, folder, plan, expected, tally):
+    def __init__(self, folder, plan, expected, tally, drive=run_to_end):
         self.folder, self.plan, self.expected, self.tally = Path(tempfile.mkdtemp(dir=folder)), plan, expected, tally
         self.finished, self.begun, self.keys = set(), set(), {}
-        self.ended = False
+        self.drive, self.version, self.ended = drive, 1, False
 
     def live(self, label, point, nth, delay=None):
-        killed = live_once(self.folder, self.plan, point, nth, delay)
+        killed = live_once(self.folder, (self.drive, self.plan, self.version), point, nth, delay)
         self.tally[f"kills: {label}"] += killed
         anyio.run(self.inspect)
         assert killed or self.ended
@@ -169,7 +194,8 @@ class Trial:
         assert await check_database(self.folder / "kills.db") == []
 
     async def inspect_session(self, runtime):
-        status, state, units = found = await ending(runtime)
+        status, code, state, units = found = await ending(runtime)
+        assert code != "CRASH_LOOP", "a session that was merely killed often was taken for the cause"
         assert len(units) == len(set(units)), "a unit has two results"
         assert self.finished <= set(units) <= self.begun
         self.finished = set(units)
@@ -178,6 +204,21 @@ class Trial:
             assert found == self.expected, f"it ended as {status} with {state}"
             self.tally["sessions that ended like an unbroken run"] += 1
 
+    async def fork(self, dice):
+        """A fork of what the kill left ends like an unbroken run, under newer code and with no finished work redone."""
+        ran = []
+
+        def ledger(unit, key):
+            ran.append(unit)
+
+        async with open_runtime(self.folder / "kills.db", providers=flows.providers(ledger)) as runtime:
+            fork = await runtime.sessions.fork(SESSION)
+            await Meddler(runtime, self.plan, ledger, dice, self.version + 1).finish(fork.id)
+            assert await flows.outcome(runtime, fork.id) == self.expected[:-1]
+            assert sorted(ran) == sorted(set(self.expected[-1]) - self.finished)
+            await runtime.sessions.delete(fork.id)
+        self.tally["forks that ended like an unbroken run"] += 1
+
 
 async def checked_log(runtime, info):
     """The summary of a session is never out of step with its events, and a dead writer holds nothing."""
@@ -185,14 +226,14 @@ async def checked_log(runtime, info):
     for event in events:
         cursor = fold(cursor, event)
     assert info.status != "running"
+    flows.check_not_stuck(info)
     assert info == summarise(info, cursor, "queued" if info.status == "queued" else "interrupted", events)
     assert await runtime.sessions.state(info.id) == compute_state_at(events)
     return events
 
 
 async def ending(runtime):
-    status, state = (await runtime.sessions.get(SESSION)).status, await runtime.sessions.state(SESSION)
-    return status, state, sorted(await flows.finished_units(runtime, SESSION))
+    return *await flows.outcome(runtime, SESSION), sorted(await flows.finished_units(runtime, SESSION))
 
 
 async def unbroken(plan):
@@ -201,14 +242,17 @@ async def unbroken(plan):
         return await ending(runtime)
 
 
+def kills_in(tally):
+    return sum(times for label, times in tally.items() if label.startswith("kills"))
+
+
 def at_random(folder, count, seed, tally):
     for number in itertools.count():
         dice = random.Random(f"{seed}:{number}")
         plan = flows.random_plan(dice) if number % 5 else flows.EVERYTHING
         trial = Trial(folder, plan, anyio.run(unbroken, plan), tally)
         while not trial.ended:
-            kills = sum(times for label, times in tally.items() if label.startswith("kills"))
-            if kills >= count:
+            if (kills := kills_in(tally)) >= count:
                 trial.live("none", None, 0)
                 return
             try:
@@ -222,6 +266,27 @@ def at_random(folder, count, seed, tally):
             except AssertionError as error:
                 error.add_note(f"Workflow {number} of seed {seed}: {plan}")
                 raise
+
+
+def in_families(folder, count, seed, tally, worker):
+    """Each session is killed again and again until it ends, and half of its lives begin with a deploy."""
+    for number in itertools.count():
+        if kills_in(tally) >= count:
+            return
+        dice = random.Random(f"{seed}:{number}")
+        plan = random_small_family(dice) if number else flows.FAMILY
+        drive = work_to_end if worker else partial(meddle_to_end, dice.random())
+        trial = Trial(folder, plan, anyio.run(unbroken, plan), tally, drive)
+        try:
+            while not trial.ended:
+                trial.version += dice.randint(0, 1)
+                point = RESULT if worker else dice.choice(POINTS)
+                trial.live(point, point, dice.randint(2, 12) if "commit" in point or "publish" in point else 1)
+                if trial.finished and not trial.ended and dice.random() < 0.4:
+                    anyio.run(trial.fork, dice)
+        except AssertionError as error:
+            error.add_note(f"Workflow {number} of seed {seed}: {plan}")
+            raise
 
 
 def at_every_write(folder, tally):
@@ -238,11 +303,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("count", type=int, nargs="?", default=100)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--every-write", action="store_true")
+    modes = parser.add_mutually_exclusive_group()
+    for mode in ("--every-write", "--disturbed", "--worker"):
+        modes.add_argument(mode, action="store_true")
     options, tally = parser.parse_args(), Counter()
     with tempfile.TemporaryDirectory() as folder:
         if options.every_write:
             at_every_write(folder, tally)
+        elif options.disturbed or options.worker:
+            in_families(folder, options.count, options.seed, tally, options.worker)
         else:
             at_random(folder, options.count, options.seed, tally)
     print("| what | count |\n| --- | --- |")

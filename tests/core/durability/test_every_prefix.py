@@ -1,11 +1,13 @@
 from functools import partial
 
 import anyio
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from open_scaffold import InMemoryEventStore, open_runtime
 from open_scaffold_testing import ManualClock
+from tests.core.durability.disturbances import check_seed
 from tests.support.generated_flows import EVERYTHING, check_plan, plans
 
 
@@ -17,3 +19,8 @@ def test_a_workflow_with_everything_resumes_from_every_prefix_on_sqlite():
 @given(plans, st.sampled_from(["asyncio", "trio"]))
 def test_generated_workflows_resume_from_every_prefix(plan, backend):
     anyio.run(check_plan, plan, partial(open_runtime, store=InMemoryEventStore(), clock=ManualClock()), backend=backend)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_fan_outs_of_children_resume_from_every_prefix_through_deploys_pauses_and_answers(seed):
+    anyio.run(check_seed, seed)

@@ -195,3 +195,12 @@ def test_kills_lose_and_repeat_nothing(argument):
     assert done.returncode == 0, done.stderr
     kills = [int(count) for count in re.findall(r"kills: .* (\d+) \|", done.stdout)]
     assert (len(kills), sum(kills)) == (8, 42) if argument == "42" else sum(kills) > 20
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("mode", ["--disturbed", "--worker"])
+def test_kills_among_deploys_pauses_and_forks_strand_nothing_and_are_no_crash_loop(mode):
+    command = [sys.executable, "-m", "tests.core.durability.kills", "20", mode]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "forks that ended like an unbroken run" in done.stdout
