@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack
 from typing import Self
 
 import anyio
 import httpx
+import httpx2
 
 from open_scaffold import Event, StoreError
 from open_scaffold.events import decode_event
-from open_scaffold_client.wire import Wire, session_path
+from open_scaffold_client.wire import Wire, session_path, unwinding
 
 _SILENCE = httpx.Timeout(10, read=35)
 """The server sends a heartbeat every 10 s, so a connection that is silent for longer than this is dead."""
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 2.0
+_EVENT_STREAM = "text/event-stream"
+_END = b": end\n\n"
+"""The last words of a stream whose session has ended. They are a comment, which the parser does not pass on."""
 
 
 class Follower:
@@ -30,9 +33,8 @@ class Follower:
         self._names = None if names is None else [names] if isinstance(names, str) else [*names] or [""]
         self._patience = patience
         self._connection = AsyncExitStack()
-        self._chunks: AsyncIterator[bytes] | None = None
-        self._unfinished = bytearray()
-        self._lines: deque[bytearray] = deque()
+        self._messages: AsyncIterator[httpx2.ServerSentEvent] | None = None
+        self._last_bytes = b""
         self._ended = False
 
     async def __aenter__(self) -> Self:
@@ -47,58 +49,69 @@ class Follower:
         return self
 
     async def __anext__(self) -> Event:
-        while not self._ended:
-            if not self._lines:
-                await self._read_patiently()
-            elif (line := self._lines.popleft()).startswith(b"data:"):
-                with self._wire.decoding():
-                    event = decode_event(bytes(line[5:]))
-                self._next = event.position + 1
-                return event
-            else:
-                self._ended = line.strip() == b": end"
-        raise StopAsyncIteration
-
-    async def _read_patiently(self) -> None:
         wait, give_up = _FIRST_WAIT, None
-        while True:
+        while not self._ended:
+            fault = None
             try:
-                if await self._read():
-                    return
-            except StoreError:
+                if (event := await self._read()) is not None:
+                    return event
+            except StoreError as error:
+                fault = error
+            if self._last_bytes == _END:
+                self._ended = True
+                break
+            if self._last_bytes:  # the server was there until now, so this outage is a new one
+                wait, give_up = _FIRST_WAIT, None
+            if fault is not None:
                 give_up = give_up or anyio.current_time() + self._patience
                 if anyio.current_time() >= give_up:
-                    raise
+                    raise fault
             await anyio.sleep(wait)
             wait = min(wait * 2, _LONGEST_WAIT)
+        raise StopAsyncIteration
 
-    async def _read(self) -> bool:
-        """False if the server closed the stream."""
-        chunks, chunk = self._chunks or await self._connect(), None
+    async def _read(self) -> Event | None:
+        """None if the server closed the stream."""
+        messages, message = self._messages or await self._connect(), None
         try:
             with self._wire.reaching():
-                chunk = await anext(chunks, None)
+                message = await anext(messages, None)
         finally:
-            if chunk is None:  # a read that was cancelled has spoilt the connection too
+            if message is None:  # a read that was cancelled has spoilt the connection too
                 await self._disconnect()
-        if chunk is None:
-            return False
-        self._unfinished += chunk
-        # Split as bytes: text would also break at U+2028 and its kin, which JSON leaves bare.
-        if b"\n" in chunk:
-            *lines, self._unfinished = self._unfinished.split(b"\n")
-            self._lines.extend(lines)
-        return True
+        if message is None:
+            return None
+        with self._wire.decoding():
+            event = decode_event(message.data.encode())
+        self._next = event.position + 1
+        return event
 
-    async def _connect(self) -> AsyncIterator[bytes]:
+    async def _connect(self) -> AsyncIterator[httpx2.ServerSentEvent]:
+        self._last_bytes = b""
         query = {"fromPosition": self._next, "names": self._names}
-        stream = self._wire.stream(session_path(self._id, "/events"), query=query, timeout=_SILENCE)
-        headers, self._chunks = await self._connection.enter_async_context(stream)
-        if not headers.get("content-type", "").startswith("text/event-stream"):
+        path = session_path(self._id, "/events")
+        headers, chunks = await self._connection.enter_async_context(
+            self._wire.stream(path, query=query, timeout=_SILENCE)
+        )
+        if not headers.get("content-type", "").startswith(_EVENT_STREAM):
             await self._disconnect()
             raise self._wire.stranger("it sent no event stream")
-        return self._chunks
+        # The client's transport is httpx's, which has no parser, so the body goes through a response of httpx2's.
+        response = httpx2.Response(
+            200,
+            headers={"content-type": _EVENT_STREAM},
+            content=self._noting_last_bytes(chunks),
+            request=httpx2.Request("GET", path),
+        )
+        messages = aiter(httpx2.EventSource(response, max_event_size=None))
+        self._messages = await self._connection.enter_async_context(unwinding(messages))
+        return self._messages
+
+    async def _noting_last_bytes(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        async for chunk in chunks:
+            self._last_bytes = (self._last_bytes + chunk[-len(_END) :])[-len(_END) :]
+            yield chunk
 
     async def _disconnect(self) -> None:
-        self._chunks, self._unfinished = None, bytearray()
+        self._messages = None
         await self._connection.aclose()

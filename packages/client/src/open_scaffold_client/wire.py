@@ -36,15 +36,10 @@ class Wire:
     async def stream(self, path: str, **options: Any) -> AsyncIterator[tuple[httpx.Headers, AsyncIterator[bytes]]]:
         """The headers and the body of a GET. Read it under `reaching`."""
         response = await self._send("GET", path, stream=True, **options)
-        chunks = response.aiter_bytes()
         try:
-            yield response.headers, chunks
+            async with unwinding(response.aiter_bytes()) as chunks:
+                yield response.headers, chunks
         finally:
-            # httpx nests async generators and closes none. Being cancelled at the innermost unwinds them all.
-            with anyio.CancelScope() as unwinding, suppress(httpx.HTTPError):
-                unwinding.cancel()
-                async for _ in chunks:
-                    pass
             with anyio.CancelScope(shield=True):
                 await response.aclose()
 
@@ -87,6 +82,18 @@ class Wire:
         if response.is_server_error:  # a proxy, while the server behind it restarts
             raise StoreError(f"{self._place} answered with status {response.status_code}.", code="UNREACHABLE")
         raise self.stranger(f"status {response.status_code}")
+
+
+@asynccontextmanager
+async def unwinding(items: AsyncIterator[T]) -> AsyncIterator[AsyncIterator[T]]:
+    """httpx and httpx2 nest async generators and close none. Being cancelled at the innermost unwinds them all."""
+    try:
+        yield items
+    finally:
+        with anyio.CancelScope() as scope, suppress(httpx.HTTPError):
+            scope.cancel()
+            async for _ in items:
+                pass
 
 
 def session_path(id: str, rest: str = "") -> str:
