@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from open_scaffold import InvalidInput
-from open_scaffold_workspace import parse_yaml, read_yaml
+from open_scaffold_workspace import parse_fields, read_yaml
 
 
 class Settings(msgspec.Struct, forbid_unknown_fields=True):
@@ -22,7 +22,7 @@ def test_yaml_reads_the_same_however_it_was_saved(tmp_path, encoding, line_break
 
 
 def test_anchors_merge_and_empty_values_are_left_out():
-    assert parse_yaml("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}\nc:", "text") == {
+    assert parse_fields("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}\nc:", "text") == {
         "a": {"x": "1", "y": "2"},
         "b": {"x": "1", "y": "3"},
     }
@@ -36,8 +36,9 @@ def test_anchors_merge_and_empty_values_are_left_out():
         (b"max_turns: many", "Expected `int`.*`max_turns`"),
         (b"turns: 1", "unknown field `turns`"),
         (b"id: caf\xe9", "Save it as UTF-8"),
-        (b"id: &a [*a]", "20 levels"),
-        (b"[" * 900, "20 levels"),
+        (b"id: &a [*a]", "100 levels"),
+        (b"[" * 900, "100 levels"),
+        (b"id: " + b"[" * 100 + b"]" * 100, "100 levels"),
         (b"#" * 1_000_001, "1,000,000 bytes"),
         (None, "No such file"),
     ],

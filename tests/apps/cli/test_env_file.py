@@ -59,10 +59,15 @@ def test_a_bad_line_is_named_but_never_shown(reading):
     assert "line 4 of .env" in said and "line 5 of .env" in said and "secret" not in said
 
 
+def test_a_file_that_powershell_wrote_is_read(reading):
+    added, _ = reading("ONE=1\r\nTWO=é\r\n".encode("utf-16"))
+    assert added == {"ONE": "1", "TWO": "é"}
+
+
 @pytest.mark.parametrize(
     ("content", "fault"),
-    [("A=1".encode("utf-16"), "as UTF-8"), ("A=1".encode("utf-16-le"), "as UTF-8"), ("A=1\n" * 300_000, "1,000,000")],
-    ids=["utf-16", "utf-16 with no mark", "huge"],
+    [("A=café".encode("cp1252"), "as UTF-8"), (b"A=1\0\0", "as UTF-8"), ("A=1\n" * 300_000, "1,000,000")],
+    ids=["cp1252", "binary", "huge"],
 )
 def test_a_file_that_cannot_be_read_is_a_warning(reading, content, fault):
     added, said = reading(content)

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from open_scaffold import InvalidInput
 from open_scaffold_cli import kit
-from open_scaffold_cli.files import parse_data, parse_yaml, read_text
+from open_scaffold_cli.files import parse_data, read_argument
 from open_scaffold_cli.output import json_text
+from open_scaffold_workspace import parse_yaml
 from tests.apps.cli.driving import FLOWS
 
 ORDER = {"item": "thé glacé", "amount": 2}
@@ -75,7 +76,7 @@ def test_yaml_keeps_what_only_looks_like_a_number_or_boolean():
 def test_a_bad_file_names_its_fault(tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InvalidInput, match=words):
-        parse_data(read_text(tmp_path / name), tmp_path / name)
+        parse_data(read_argument(tmp_path / name), tmp_path / name)
 
 
 def test_a_file_imports_its_neighbours_and_a_child_is_no_rival(scaffold):

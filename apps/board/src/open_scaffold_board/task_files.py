@@ -19,7 +19,7 @@ from open_scaffold_board.loose_fields import (
     read_loose_fields,
 )
 from open_scaffold_board.tasks import ID_RULE, IMPLEMENT, MAIN, Task, is_branch, is_id, nearest
-from open_scaffold_workspace import parse_yaml, read_text
+from open_scaffold_workspace import parse_fields, read_text
 
 T = TypeVar("T")
 
@@ -94,7 +94,7 @@ def _front_matter(text: str, path: str) -> tuple[dict[str, Any], str]:
             raise InvalidInput(f"{path}: the front matter never ends. Close it with a line of ---.")
         return {}, text
     # The padding keeps the line numbers in errors true.
-    fields = parse_yaml("\n" * text.count("\n", 0, found.start(1)) + found[1], path) or {}
+    fields = parse_fields("\n" * text.count("\n", 0, found.start(1)) + found[1], path) or {}
     if not isinstance(fields, dict):
         raise InvalidInput(f"{path}: the front matter must be lines of `key: value`.")
     return fields, text[found.end() :]

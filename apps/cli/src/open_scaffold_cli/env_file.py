@@ -11,9 +11,10 @@ from pathlib import Path
 from dotenv.main import resolve_variables
 from dotenv.parser import parse_stream
 
+from open_scaffold import InvalidInput
 from open_scaffold_cli.output import remark
+from open_scaffold_workspace import read_text
 
-_LARGEST = 1_000_000
 _GOOGLE_KEYS = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
 _KEYS_SENT_TO = {
     "OPENAI_(BASE_URL|API_BASE)": ("OPENAI_API_KEY",),
@@ -32,7 +33,10 @@ _KEYS_SENT_TO = {
 
 def read_env_file(path: Path) -> None:
     """Set what the environment lacks, and say so. A fault in the file stops no command: it may be another tool's."""
-    if (text := _text(path)) is None:
+    try:
+        text = read_text(path, if_too_large="Keep only variables in it.")
+    except InvalidInput as error:
+        _warn(f"{path} was not read: {error.message}")
         return
     written: list[tuple[str, str]] = []
     for line in parse_stream(io.StringIO(text)):
@@ -51,22 +55,6 @@ def read_env_file(path: Path) -> None:
         remark((f"Read {len(taken)} variable{'s' * (len(taken) > 1)} from {path}.", "dim"))
     for name, reason in refused.items():
         _warn(f"{name} in {path} was left out: {reason}")
-
-
-def _text(path: Path) -> str | None:
-    try:
-        if path.stat().st_size > _LARGEST:
-            fault = f"it has more than {_LARGEST:,} bytes. Keep only variables in it."
-        elif "\0" in (text := path.read_text(encoding="utf-8-sig")):
-            fault = "it is not UTF-8 text. Save it as UTF-8."
-        else:
-            return text
-    except UnicodeDecodeError:
-        fault = "it is not UTF-8 text. Save it as UTF-8."
-    except OSError as error:
-        fault = f"{error.strerror}."
-    _warn(f"{path} was not read: {fault}")
-    return None
 
 
 def _refusal(name: str, value: str, new: Mapping[str, str]) -> str | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from open_scaffold import InvalidInput, Workflow
-from open_scaffold_cli.files import DATA_SUFFIXES, json_or_text, parse_data, read_text
+from open_scaffold_cli.files import DATA_SUFFIXES, json_or_text, parse_data, read_argument
 
 
 def read_input(workflow: Workflow[Any], text: str | None, file: Path | None) -> Any:
@@ -17,7 +17,7 @@ def read_input(workflow: Workflow[Any], text: str | None, file: Path | None) -> 
         raise InvalidInput("Give --input or --input-file, not both.")
     if file is None:
         return text if text is None or _takes_text(workflow) else json_or_text(text, "--input")
-    saved = read_text(file)
+    saved = read_argument(file)
     text = saved.strip("\n")
     if file.suffix.lower() not in DATA_SUFFIXES:
         return text if _takes_text(workflow) else json_or_text(text, str(file))

@@ -1,9 +1,10 @@
 """What the apps share: git, a user's commands, and files as people save them. It is no public API."""
 
-from open_scaffold_workspace.files import decode_text, parse_yaml, read_text, read_yaml
+from open_scaffold_workspace.files import read_text
 from open_scaffold_workspace.git import Git, GitError, GitResult, data_folder, find_root
 from open_scaffold_workspace.processes import CommandResult, guarded, run_command
 from open_scaffold_workspace.words import listed
+from open_scaffold_workspace.yaml_files import parse_fields, parse_yaml, read_yaml
 
 __all__ = [
     "CommandResult",
@@ -11,10 +12,10 @@ __all__ = [
     "GitError",
     "GitResult",
     "data_folder",
-    "decode_text",
     "find_root",
     "guarded",
     "listed",
+    "parse_fields",
     "parse_yaml",
     "read_text",
     "read_yaml",

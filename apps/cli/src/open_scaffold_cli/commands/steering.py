@@ -8,7 +8,7 @@ import typer
 
 from open_scaffold import InvalidAnswer, Runtime, SessionFinished, SessionInfo
 from open_scaffold_cli.answers import read_answer
-from open_scaffold_cli.files import json_or_text, read_text
+from open_scaffold_cli.files import json_or_text, read_argument
 from open_scaffold_cli.invoking import command
 from open_scaffold_cli.options import Database, Json, SessionId, command_line
 from open_scaffold_cli.output import print_json, say
@@ -35,7 +35,7 @@ async def respond(
       scaffold respond 3f2a '{"title": "Otters"}' --by editor
       scaffold respond 3f2a 'no: that file is needed' --request-id q14-3f2a91c0
     """
-    text = read_text("-").rstrip("\n") if answer == "-" else answer
+    text = read_argument("-").rstrip("\n") if answer == "-" else answer
     async with open_existing(database) as runtime:
         info = await find_session(runtime, id)
         matching = [request for request in info.pending if request_id in (None, request.id)]
