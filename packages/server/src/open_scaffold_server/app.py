@@ -27,6 +27,7 @@ from open_scaffold_server.routes import OPERATIONS
 from open_scaffold_server.routing import starlette_routes
 
 _INSPECTOR = Path(__file__).parent / "inspector"
+_FILES = {path.relative_to(_INSPECTOR).as_posix(): path for path in _INSPECTOR.rglob("*") if path.is_file()}
 # Named here, because Windows takes these from its registry, where `.js` is often plain text.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
@@ -88,10 +89,9 @@ def create_app(
 
 def _inspector_routes() -> list[Route]:
     """These files hold no data, so they need no token: the page asks for one."""
-    files = {path.relative_to(_INSPECTOR).as_posix(): path for path in _INSPECTOR.rglob("*") if path.is_file()}
 
     async def send_file(request: Request) -> Response:
-        path = files.get(request.path_params.get("name", "index.html"))
+        path = _FILES.get(request.path_params.get("name", "index.html"))
         if path is None:
             raise HTTPException(404)
         return FileResponse(path, media_type=_MEDIA_TYPES.get(path.suffix, "text/plain"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from functools import cache, cached_property, partial
@@ -101,7 +100,7 @@ async def body_chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
 async def _body(request: Request, kind: Any) -> Any:
     data = b"".join([chunk async for chunk in body_chunks(request, MAX_BODY_BYTES)])
     try:
-        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8).strip() or b"{}", type=kind)
+        return msgspec.json.decode(data.decode("utf-8-sig").strip() or "{}", type=kind)
     except msgspec.ValidationError as error:
         raise _misfit("body", kind, error) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
+from anyio import to_thread
 
 from open_scaffold import Graph, Mode, RecordingNotFound, Workflow, graph
 from open_scaffold.services import ProviderStatus, RecordedPrompt, unwrap
@@ -63,7 +64,8 @@ async def check_health(call: Call) -> Health:
 @route("GET", "/openapi.json")
 async def read_openapi(call: Call) -> dict[str, Any]:
     """This document."""
-    return document([each for each in OPERATIONS if each.documented], call.request.scope.get("root_path", ""))
+    documented = [each for each in OPERATIONS if each.documented]
+    return await to_thread.run_sync(document, documented, call.request.scope.get("root_path", ""))
 
 
 @route("GET", "/workflows")
@@ -76,7 +78,7 @@ async def list_workflows(call: Call) -> Workflows:
 @route("GET", "/providers/status")
 async def list_providers(call: Call) -> Providers:
     """Which providers are ready, and what the others lack. It never holds a key."""
-    return Providers(call.runtime.mode, call.runtime.providers.status())
+    return Providers(call.runtime.mode, await to_thread.run_sync(call.runtime.providers.status))
 
 
 @route("GET", "/recordings")

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from shutil import rmtree
+from tempfile import mkdtemp
 
 import anyio
 from starlette.responses import FileResponse, Response
@@ -20,35 +23,42 @@ _JSON_LINES = "application/x-ndjson"
 class _Download(FileResponse):
     """Removes the file's folder afterwards, also when the client goes away."""
 
-    folder: TemporaryDirectory[str]
+    cleanup: AsyncExitStack
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         whole = [header for header in scope["headers"] if header[0] != b"range"]  # each export is made afresh
-        with self.folder:
+        async with self.cleanup:
             await super().__call__({**scope, "headers": whole, "extensions": {}}, receive, send)
+
+
+@asynccontextmanager
+async def _temporary_folder() -> AsyncIterator[Path]:
+    """It is removed on a thread, as its file may be large, and also when the request is cancelled."""
+    folder = await anyio.to_thread.run_sync(lambda: mkdtemp(prefix="scaffold-"))
+    try:
+        yield Path(folder)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(rmtree, folder)
 
 
 @route("GET", "/sessions/{id}/export", sends=_JSON_LINES)
 async def export_session(call: Call, id: str) -> Response:
     """A session and its children as JSON Lines, an event a line. `Scaffold-Event-Count` says how many."""
-    folder = TemporaryDirectory(prefix="scaffold-")
-    path, totals = Path(folder.name, "export.jsonl"), [0]
-    try:
+    async with AsyncExitStack() as cleanup:
+        path, totals = await cleanup.enter_async_context(_temporary_folder()) / "export.jsonl", [0]
         await call.sessions.export(id, path, lambda done, total: totals.append(total))
-    except BaseException:
-        folder.cleanup()
-        raise
-    headers = {"Scaffold-Event-Count": str(totals[-1]), "Accept-Ranges": "none"}
-    download = _Download(path, headers=headers, media_type=_JSON_LINES, filename=f"{id}.jsonl")
-    download.folder = folder
+        headers = {"Scaffold-Event-Count": str(totals[-1]), "Accept-Ranges": "none"}
+        download = _Download(path, headers=headers, media_type=_JSON_LINES, filename=f"{id}.jsonl")
+        download.cleanup = cleanup.pop_all()
     return download
 
 
 @route("POST", "/sessions/import", status=201, takes=_JSON_LINES)
 async def import_session(call: Call) -> Created:
     """Create the sessions of an export, under their own ids: all of them, or none."""
-    with TemporaryDirectory(prefix="scaffold-") as folder:
-        path = Path(folder, "import.jsonl")
+    async with _temporary_folder() as folder:
+        path = folder / "import.jsonl"
         async with await anyio.open_file(path, "wb") as file:
             async for chunk in body_chunks(call.request, MAX_IMPORT_BYTES):
                 await file.write(chunk)
