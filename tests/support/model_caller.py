@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 import anyio.lowlevel
 
 from open_scaffold import Budget
-from open_scaffold.engine.models import Models
+from open_scaffold.engine.models.models import Models
+from open_scaffold.engine.models.replies import Tap
+from open_scaffold.engine.models.turns import Turn
 from open_scaffold.layers.recording_folder import RecordingFolder
 from open_scaffold.providers import FunctionProvider
 from open_scaffold.providers.registry import ProviderRegistryLive
@@ -63,9 +65,9 @@ class Caller:
 
     async def __call__(self, prompt="Hello", *, timeout=None, needs_price=False, admit=None, **fields):
         self.calls += 1
-        reply, self.key = await self.models.complete(
-            request(prompt, **fields),
-            self.heard,
+        turn = Turn(
+            request=request(prompt, **fields),
+            stream=Tap(self.heard),
             take=self.take,
             order=(self.calls,),
             occurrence=self.occurrence,
@@ -73,4 +75,6 @@ class Caller:
             timeout=timeout,
             budgets=[Budget(usd=1)] if needs_price else [],
         )
+        reply = await self.models.complete(turn)
+        self.key = turn.key
         return reply

@@ -27,9 +27,9 @@ import anyio
 
 from open_scaffold import AlreadyAnswered, ScaffoldError, SessionNotFound, compute_state_at, open_runtime, run
 from open_scaffold.care import check_database
-from open_scaffold.engine.cursor import Cursor
-from open_scaffold.engine.fold import fold
-from open_scaffold.engine.journal import summarise
+from open_scaffold.engine.log.journal import summarise
+from open_scaffold.engine.machine.cursor import Cursor
+from open_scaffold.engine.machine.fold import fold
 from open_scaffold_testing import ScriptedAnswers
 from tests.core.durability.disturbances import Meddler, random_small_family
 from tests.support import generated_flows as flows

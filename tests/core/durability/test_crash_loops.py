@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from open_scaffold import InMemoryEventStore, open_runtime, resume, run, subflow
-from open_scaffold.engine import quarantine
+from open_scaffold.engine.hosts import quarantine
 from open_scaffold_testing import ManualClock
 from tests.core.durability.parts import Gate, counting, eventually, reaches
 from tests.support.flows import one_phase, payloads
@@ -17,7 +17,7 @@ WORKER = """
 import asyncio, os, sys
 from datetime import timedelta
 from open_scaffold import assign, open_runtime, step, workflow
-from open_scaffold.engine import crashes
+from open_scaffold.engine.machine import crashes
 
 crashes._FIRST_BACKOFF = timedelta(milliseconds=10)
 

@@ -5,7 +5,7 @@ import pytest
 from returns.result import Failure
 
 from open_scaffold import InMemoryEventStore, SessionBusy, SessionNotFound, StoreError, human, run, subflow
-from open_scaffold.engine import sessions as sessions_module
+from open_scaffold.engine.admin import sessions as sessions_module
 from open_scaffold.services import unwrap
 from tests.core.layers.addresses import fresh_address
 from tests.support.flows import one_phase, scripted

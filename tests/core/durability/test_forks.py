@@ -19,7 +19,7 @@ from open_scaffold import (
     step,
     workflow,
 )
-from open_scaffold.engine.history import CURSOR, STATE
+from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.services import unwrap
 from open_scaffold_testing import ManualClock
 from tests.core.durability.parts import Gate, asking, counting, family, one

@@ -5,9 +5,9 @@ import pytest
 from returns.result import Failure
 
 from open_scaffold import InMemoryEventStore, StoreError, compute_state_at, open_runtime, run
-from open_scaffold.engine import snapshots
-from open_scaffold.engine.history import STATE
-from open_scaffold.engine.snapshots import Mark
+from open_scaffold.engine.log import snapshots
+from open_scaffold.engine.log.history import STATE
+from open_scaffold.engine.log.snapshots import SnapshotSchedule
 from tests.core.durability.parts import counting
 from tests.support.flows import collect, one_phase
 
@@ -49,10 +49,10 @@ async def test_a_read_that_fails_for_a_snapshot_of_patches_stops_nothing(caplog)
 
 @pytest.mark.parametrize("bytes_an_event", [1, 127, 129, 400, 10_000])
 def test_a_value_that_grows_at_any_rate_gets_snapshots_of_linear_size(bytes_an_event):
-    mark, saved, end = Mark(), 0, 10**7
+    mark, saved, end = SnapshotSchedule(), 0, 10**7
     while (position := mark.next_whole) < end:
         if mark.affords(position, size := position * bytes_an_event):
-            mark, saved = Mark(position, size), saved + size
+            mark, saved = SnapshotSchedule(position, size), saved + size
         else:
             mark = attrs.evolve(mark, whole=size, measured_at=position)
     assert 0 < saved <= end * (128 + 2 * bytes_an_event)

@@ -39,7 +39,7 @@ async def runtime(clock):
 
 async def let_go(runtime):
     async def nothing_held():
-        return not runtime.running
+        return not runtime._resources.log.running
 
     await eventually(nothing_held)
 

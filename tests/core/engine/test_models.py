@@ -12,7 +12,7 @@ from pyrsistent import pmap, pvector
 from open_scaffold.domain.errors import ConfigError, ProviderError
 from open_scaffold.domain.messages import Reply, ToolCall
 from open_scaffold.domain.usage import Usage
-from open_scaffold.engine.prices import Price
+from open_scaffold.engine.models.prices import Price
 from open_scaffold.providers import OpenAIProvider
 from tests.support.model_caller import Caller, models_on
 from tests.support.model_host import model_host

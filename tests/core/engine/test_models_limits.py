@@ -4,7 +4,7 @@ import pytest
 from open_scaffold.domain.errors import BudgetExceeded, ProviderError
 from open_scaffold.domain.messages import Reply
 from open_scaffold.domain.usage import Usage
-from open_scaffold.engine.limits import Limit
+from open_scaffold.engine.models.limits import Limit
 from tests.support.model_caller import Caller, LeapingClock, models_on
 
 

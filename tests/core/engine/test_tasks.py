@@ -6,8 +6,8 @@ import anyio
 import pytest
 
 from open_scaffold import open_runtime, run
-from open_scaffold.engine.loop import running_loop
-from open_scaffold.engine.tasks import Turnstile, task_group
+from open_scaffold.concurrency.loop import running_loop
+from open_scaffold.concurrency.tasks import Turnstile, task_group
 from tests.core.durability.parts import counting
 from tests.support.flows import names, scripted
 

@@ -10,7 +10,7 @@ import attrs
 import pytest
 
 from open_scaffold import ScaffoldError, StepError, StoreError, human, run, step, subflow, tool
-from open_scaffold.engine import runtime as runtime_module
+from open_scaffold.engine.live import resources
 from tests.core.agents.parts import Script, call, helper, until, using
 from tests.core.durability.parts import counting, one, reaches
 from tests.support.flows import collect, one_phase, scripted
@@ -132,7 +132,7 @@ async def test_a_huge_error_is_cut(error):
 
 
 async def test_a_thread_that_outlives_its_timeout_keeps_its_place(monkeypatch):
-    monkeypatch.setattr(runtime_module, "MAX_THREADS", 2)
+    monkeypatch.setattr(resources, "MAX_THREADS", 2)
     release, begun = threading.Event(), []
 
     def stuck(state, item):

@@ -5,7 +5,7 @@ import pytest
 
 from open_scaffold import RecordingNotFound, StoreError, compute_state_at, resume, run
 from open_scaffold.care import check_database
-from open_scaffold.engine.history import CURSOR, STATE
+from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.layers.database import open_database
 from open_scaffold.layers.sql.driver import Batch, Statement
 from tests.core.durability.parts import counting

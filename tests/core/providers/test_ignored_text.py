@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from open_scaffold import ConfigError, RecordingNotFound, agent, assign, open_runtime, run, workflow
 from open_scaffold.domain.messages import Image, Message, ModelRequest, Text
-from open_scaffold.engine.ignored_text import IgnoredText
+from open_scaffold.engine.models.ignored_text import IgnoredText
 from open_scaffold.providers import FunctionProvider, Reply, ToolCall
 
 UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"

@@ -113,7 +113,7 @@ def test_think_tags_are_found_however_the_stream_is_cut(space, thought, answer, 
         tags = ThinkTags(thinking.append, text.append)
         cuts = sorted(data.draw(st.sets(st.integers(0, len(whole)))))
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):
-            tags.take(whole[start:end])
+            tags.feed(whole[start:end])
         tags.finish()
         return "".join(thinking), "".join(text)
 

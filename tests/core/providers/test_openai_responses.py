@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from open_scaffold import Budget, open_runtime, resume, run, tool
 from open_scaffold.domain.messages import File, Image, Message, Text, ToolCall
 from open_scaffold.domain.usage import Usage
-from open_scaffold.engine.prices import PriceList
+from open_scaffold.engine.models.prices import PriceList
 from open_scaffold.providers import OpenAIChatProvider, OpenAIProvider, OpenAIResponsesProvider
 from open_scaffold.providers.openai.options import CHAT_ONLY, for_responses
 from open_scaffold.services.results import unwrap

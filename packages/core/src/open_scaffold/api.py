@@ -10,11 +10,11 @@ from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import InvalidInput
 from open_scaffold.domain.results import WorkflowResult
 from open_scaffold.domain.usage import Budget
-from open_scaffold.engine.effect import Effect, execute_workflow, perform
-from open_scaffold.engine.execution import Execution, executing
+from open_scaffold.engine.hosts.execution import Execution, executing
+from open_scaffold.engine.live.session import RunPolicy
+from open_scaffold.engine.run.effect import Effect, execute_workflow, perform
 from open_scaffold.engine.runtime import Runtime
-from open_scaffold.engine.session import Driver
-from open_scaffold.engine.verifying import VerifyReport, verify_session
+from open_scaffold.engine.verify.verifying import VerifyReport, verify_session
 from open_scaffold.layers.runtime import open_runtime
 from open_scaffold.services.results import unwrap
 
@@ -47,8 +47,8 @@ async def resume(
     budget: Budget | None = None,
 ) -> WorkflowResult[S]:
     """Like `run`, for a stored session, a failed one included. `budget` replaces the workflow's from now on."""
-    driver = Driver(must_exist=True)
-    effect = execute_workflow(workflow, session_id=session_id, observer=observer, budget=budget, _driver=driver)
+    policy = RunPolicy(must_exist=True)
+    effect = execute_workflow(workflow, session_id=session_id, observer=observer, budget=budget, _policy=policy)
     return await _perform(effect, runtime)
 
 
@@ -65,9 +65,9 @@ async def execute(
 ) -> AsyncIterator[Execution[S]]:
     """Run in the background while the block reads its events and answers its questions. Leaving early pauses it."""
 
-    def effect(driver: Driver) -> Effect[S]:
+    def effect(policy: RunPolicy) -> Effect[S]:
         return execute_workflow(
-            workflow, input, session_id=session_id, observer=observer, metadata=metadata, budget=budget, _driver=driver
+            workflow, input, session_id=session_id, observer=observer, metadata=metadata, budget=budget, _policy=policy
         )
 
     async with _or_default(runtime) as opened, executing(opened, effect) as execution:
@@ -77,7 +77,7 @@ async def execute(
 async def verify(workflow: Workflow[Any], session_id: str, *, runtime: Runtime | None = None) -> VerifyReport:
     """Replay today's code against a stored session. It calls no model, step or tool, and writes nothing."""
     async with _or_default(runtime) as opened:
-        return await verify_session(opened, workflow, session_id)
+        return await verify_session(opened._resources, workflow, session_id)
 
 
 async def _perform(effect: Effect[S], runtime: Runtime | None) -> WorkflowResult[S]:

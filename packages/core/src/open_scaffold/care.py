@@ -1,6 +1,6 @@
 """Data care: where a database is, and looking after a local one."""
 
-from open_scaffold.engine.exports import export_file
+from open_scaffold.engine.admin.exports import export_file
 from open_scaffold.layers.care import backup_database, check_database, restore_database, vacuum_database
 from open_scaffold.layers.database import database_file, default_database
 

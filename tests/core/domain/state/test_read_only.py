@@ -12,7 +12,7 @@ import pytest
 
 from open_scaffold.domain.errors import StateError
 from open_scaffold.domain.state import dump_state, freeze, load_state, produce, state_type, thaw
-from open_scaffold.domain.state.values import rebuild
+from open_scaffold.domain.state.stored.values import rebuild
 from tests.core.domain.state.kinds import RECORDS, Attrs, Item, Struct, filled, outline
 
 

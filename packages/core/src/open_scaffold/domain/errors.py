@@ -69,7 +69,7 @@ class ScaffoldError(Exception):
         if self.session_id is not None:
             data["sessionId"] = self.session_id
         if self.details:
-            data["details"] = _json_form(self.details)
+            data["details"] = _bounded(self.details)
         if self.origin is not None and not effects:
             data["origin"] = self.origin
         cause, chain = self.__cause__, (*effects, self)
@@ -319,12 +319,12 @@ def missing_extra(feature: str, extra: str) -> ConfigError:
     )
 
 
-def _json_form(value: Any, depth: int = 0) -> Any:
+def _bounded(value: Any, depth: int = 0) -> Any:
     """An error that user code raised may have anything in its `details`. What JSON cannot hold becomes text."""
     if isinstance(value, Mapping) and depth < 20:
-        return {storable(str(key)): _json_form(each, depth + 1) for key, each in islice(value.items(), _MOST_DETAILS)}
+        return {storable(str(key)): _bounded(each, depth + 1) for key, each in islice(value.items(), _MOST_DETAILS)}
     if isinstance(value, list | tuple) and depth < 20:
-        return [_json_form(each, depth + 1) for each in value[:_MOST_DETAILS]]
+        return [_bounded(each, depth + 1) for each in value[:_MOST_DETAILS]]
     if value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value)):
         return value
     return storable(_text(value))

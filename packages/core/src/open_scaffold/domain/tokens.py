@@ -7,7 +7,7 @@ import msgspec
 from open_scaffold.domain.messages import Image, Message, ModelRequest, Part, Reply, Text
 from open_scaffold.domain.usage import Usage
 
-_BYTES_PER_TOKEN = 4
+BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
 _TOKENS_PER_IMAGE = 1_500
 """Hosts scale an image down, so the size of its data says little."""
@@ -22,7 +22,7 @@ def estimated_usage(request: ModelRequest, reply: Reply) -> Usage:
 
 def request_tokens(request: ModelRequest) -> int:
     schemas = msgspec.json.encode([request.tools, request.output_schema])
-    return _text_tokens(request.system or "") + len(schemas) // _BYTES_PER_TOKEN + message_tokens(request.messages)
+    return _text_tokens(request.system or "") + len(schemas) // BYTES_PER_TOKEN + message_tokens(request.messages)
 
 
 def message_tokens(messages: Iterable[Message]) -> int:
@@ -40,8 +40,8 @@ def _part_tokens(part: Part) -> int:
     if isinstance(part, Image):
         return _TOKENS_PER_IMAGE
     is_text = part.media_type.startswith("text/")
-    return max(_TOKENS_PER_IMAGE, len(part.url) // (_BYTES_PER_TOKEN if is_text else _FILE_BYTES_PER_TOKEN))
+    return max(_TOKENS_PER_IMAGE, len(part.url) // (BYTES_PER_TOKEN if is_text else _FILE_BYTES_PER_TOKEN))
 
 
 def _text_tokens(text: str) -> int:
-    return len(text.encode()) // _BYTES_PER_TOKEN
+    return len(text.encode()) // BYTES_PER_TOKEN

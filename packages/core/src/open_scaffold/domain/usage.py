@@ -7,7 +7,7 @@ import sys
 import msgspec
 
 from open_scaffold.domain.arguments import StructDefinition
-from open_scaffold.domain.errors import DefinitionError
+from open_scaffold.domain.errors import DefinitionError, ScaffoldError
 
 
 class Usage(msgspec.Struct, metaclass=StructDefinition, frozen=True, rename="camel"):
@@ -31,6 +31,12 @@ class Usage(msgspec.Struct, metaclass=StructDefinition, frozen=True, rename="cam
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
         )
+
+
+def usage_of(error: BaseException) -> Usage | None:
+    """What a turn that failed had used, as a failed turn is paid for too."""
+    spent = error.details.get("usage") if isinstance(error, ScaffoldError) else None
+    return msgspec.convert(spent, Usage) if spent else None
 
 
 class Budget(msgspec.Struct, metaclass=StructDefinition, frozen=True, kw_only=True, omit_defaults=True):

@@ -1,8 +1,9 @@
 """The logged form of values whose type may not be declared."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
+from os import PathLike, fspath
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -10,8 +11,8 @@ import msgspec
 
 from open_scaffold.domain.errors import StateError
 from open_scaffold.domain.state import Known, field_names, from_json, pack, to_json, unpack
-from open_scaffold.domain.state.unset import mark_unset, unset_fields
-from open_scaffold.domain.state.values import rebuild, validated, validates
+from open_scaffold.domain.state.stored.unset import mark_unset, unset_fields
+from open_scaffold.domain.state.stored.values import rebuild, validated, validates
 from open_scaffold.domain.tables import table_builtins
 
 
@@ -83,7 +84,7 @@ def plain(value: Any, where: str, *, gaps: bool = False) -> Any:
         return to_json(value, where=where)
     except StateError as refusal:
         try:
-            builtins = msgspec.to_builtins(value, str_keys=True, enc_hook=_builtins)
+            builtins = msgspec.to_builtins(value, str_keys=True, enc_hook=builtin_form)
             builtins = _with_gaps(builtins) if gaps else builtins
         except (TypeError, ValueError, RecursionError):
             raise refusal from None
@@ -100,15 +101,16 @@ def _with_gaps(data: Any) -> Any:
     return data
 
 
-def _builtins(value: Any) -> Any:
+def builtin_form(value: Any, *, by_alias: bool = False) -> Any:
+    """The one `enc_hook` for values that need not come back as their type. Raises `TypeError` if there is no form."""
     if type(value).__module__.partition(".")[0] in ("numpy", "pandas"):
         return table_builtins(value)
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
+        return value.model_dump(mode="json", **({"by_alias": True} if by_alias else {}))
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, Sequence):
+    if isinstance(value, str | PathLike):
+        return str(value) if isinstance(value, str) else fspath(value)
+    if isinstance(value, Sequence | Set):
         return list(value)
-    if hasattr(value, "__fspath__"):
-        return value.__fspath__()
-    raise TypeError(type(value).__name__)
+    raise TypeError(f"{type(value).__name__} has no JSON form")

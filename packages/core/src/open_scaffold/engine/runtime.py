@@ -1,4 +1,4 @@
-"""The context that the interpreter is given."""
+"""`Runtime`, the public face of the engine. Nothing in the engine imports it: its parts get a `Log` or `Resources`."""
 
 from __future__ import annotations
 
@@ -6,21 +6,23 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
-import anyio
 from anyio.abc import TaskGroup
 
+from open_scaffold.concurrency.loop import running_loop
 from open_scaffold.domain.definitions.checks import Duration, optional_seconds
 from open_scaffold.domain.definitions.workflows import Workflow
-from open_scaffold.engine.advancing import advance
-from open_scaffold.engine.history import History
-from open_scaffold.engine.loop import running_loop
-from open_scaffold.engine.models import Mode, Models
-from open_scaffold.engine.quarantine import Quarantine
-from open_scaffold.engine.session import Place, Session
-from open_scaffold.engine.sessions import Sessions
-from open_scaffold.engine.tasks import Turnstile
-from open_scaffold.engine.toolsets import Toolsets
-from open_scaffold.engine.worker import Worker, working
+from open_scaffold.engine.admin.sessions import Sessions
+from open_scaffold.engine.calls.kinds import KINDS
+from open_scaffold.engine.hosts.advancing import advance
+from open_scaffold.engine.hosts.quarantine import Quarantine
+from open_scaffold.engine.hosts.worker import Worker, working
+from open_scaffold.engine.live.resources import Resources
+from open_scaffold.engine.live.session import Place
+from open_scaffold.engine.log.history import History
+from open_scaffold.engine.log.journal import Log
+from open_scaffold.engine.models.models import Models
+from open_scaffold.engine.models.playback import Mode
+from open_scaffold.engine.models.toolsets import Toolsets
 from open_scaffold.services.bus import EventBus
 from open_scaffold.services.clock import Clock
 from open_scaffold.services.recorder import ProviderRecorder
@@ -29,11 +31,6 @@ from open_scaffold.services.store import EventStore, StateSnapshotStore
 
 if TYPE_CHECKING:
     import svcs
-
-MAX_THREADS = 256
-"""How many sync steps and tools run at once. More wait their turn."""
-_DECIDING_AT_ONCE = 128
-"""How many sessions may decide and commit at once, so that thousands waking together do not hold the event loop."""
 
 
 class Runtime:
@@ -58,30 +55,32 @@ class Runtime:
         self.snapshots = snapshots
         self.clock = clock
         self.services = services
-        self.models = models
         self.model = model
-        self.closed = False
-        self.loop = running_loop()
-        self.history = History(store, snapshots)
-        self.sessions = Sessions(self)
-        self.toolsets = Toolsets(tasks)
-        self.running: dict[str, Session] = {}
-        self.threads = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
-        self.quarantine = Quarantine()
-        self.turnstile = Turnstile(self.loop, _DECIDING_AT_ONCE)
-        self.loop_token = anyio.lowlevel.current_token()
+        log = Log(store, bus, clock, History(store, snapshots))
+        self.sessions = Sessions(log)
+        self._quarantine = Quarantine()
+        self._resources = Resources(
+            log=log,
+            sessions=self.sessions,
+            kinds=KINDS,
+            models=models,
+            model=model,
+            toolsets=Toolsets(tasks),
+            services=services,
+            loop=running_loop(),
+        )
 
     @property
     def providers(self) -> ProviderRegistry:
-        return self.models.providers
+        return self._resources.models.providers
 
     @property
     def recorder(self) -> ProviderRecorder:
-        return self.models.recorder
+        return self._resources.models.recordings.recorder
 
     @property
     def mode(self) -> Mode:
-        return self.models.mode
+        return self._resources.models.recordings.mode
 
     async def advance(
         self,
@@ -99,7 +98,7 @@ class Runtime:
         `await place(child_id)` may have another worker advance a child, with the same `workflow` and its own
         `place`. The parent follows the child while that worker runs it, and otherwise runs it itself.
         """
-        await advance(self, workflow, session_id, draining, place)
+        await advance(self._resources, self._quarantine, workflow, session_id, draining, place)
 
     def worker(
         self, workflows: Iterable[Workflow[Any]], *, concurrency: int = 100, grace: Duration | None = 30
@@ -108,4 +107,6 @@ class Runtime:
 
         On leaving the block, work in flight has `grace` to finish. What is cancelled then runs again later.
         """
-        return working(self, workflows, concurrency, optional_seconds("The worker", "grace", grace))
+        return working(
+            self._resources, self.advance, workflows, concurrency, optional_seconds("The worker", "grace", grace)
+        )

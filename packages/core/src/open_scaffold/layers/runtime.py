@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-import typing
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
 import anyio
 
+from open_scaffold.concurrency.tasks import task_group
 from open_scaffold.domain.definitions.checks import Duration, seconds
-from open_scaffold.domain.errors import ConfigError, suggest
-from open_scaffold.engine.ignored_text import IgnoredText
-from open_scaffold.engine.limits import Limit
-from open_scaffold.engine.models import Mode, Models
-from open_scaffold.engine.prices import Price
+from open_scaffold.domain.errors import ConfigError
+from open_scaffold.engine.models.ignored_text import IgnoredText
+from open_scaffold.engine.models.limits import Limit
+from open_scaffold.engine.models.models import Models
+from open_scaffold.engine.models.playback import Mode, check_mode
+from open_scaffold.engine.models.prices import Price
 from open_scaffold.engine.runtime import Runtime
-from open_scaffold.engine.tasks import task_group
 from open_scaffold.layers.bus import EventBusLive
 from open_scaffold.layers.clock import SystemClock
 from open_scaffold.layers.database import default_database, open_database
@@ -59,8 +59,7 @@ async def open_runtime(
     are kept in memory. `services` is closed with the runtime. Text that matches a regular expression in
     `ignore_in_recordings`, such as a new id or date, does not decide which recording is played.
     """
-    if mode not in (modes := typing.get_args(Mode)):
-        raise ConfigError(f"There is no mode {mode!r}. {suggest(mode, modes)}")
+    check_mode(mode)
     if recordings is not None and recorder is not None:
         raise ConfigError("Give recordings (a folder) or recorder (a service), not both.")
     ignored = IgnoredText(ignore_in_recordings)
@@ -99,7 +98,7 @@ async def open_runtime(
         try:
             yield runtime
         finally:
-            runtime.closed = True
+            runtime._resources.closed = True
 
 
 async def _close(registry: ProviderRegistryLive, services: svcs.Registry | None) -> None:

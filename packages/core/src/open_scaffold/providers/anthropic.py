@@ -111,7 +111,7 @@ class _MessagesTurn(Turn):
             body["system"] = [{"type": "text", "text": system, "cache_control": body["cache_control"]}]
         return body | {"messages": self._conversation.messages(self._finished), "stream": True}
 
-    def take(self, data: str) -> None:
+    def read_event(self, data: str) -> None:
         event = json.loads(data)
         match event.get("type", "error"):
             case "message_start":
@@ -192,7 +192,7 @@ class _MessagesTurn(Turn):
             schema = {"type": "json_schema", "schema": transform_schema(output.schema)}
             body["output_config"] = {**(body.get("output_config") or {}), "format": schema}
         # Another host that speaks this protocol may ignore the format.
-        return request.system if enforced and self._own_host else output.told(request.system)
+        return request.system if enforced and self._own_host else output.system_with_schema(request.system)
 
     def _leave_out(self, field: str) -> bool:
         is_new = field not in self._left_out

@@ -73,7 +73,7 @@ def _events(response: Any, start: bytearray) -> Any:
 
 def _offer(model: str, turn: Turn, data: str) -> ScaffoldError | None:
     try:
-        turn.take(data)
+        turn.read_event(data)
     except ScaffoldError as error:
         return error
     except (ValueError, LookupError, TypeError, AttributeError) as error:

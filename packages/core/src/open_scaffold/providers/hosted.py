@@ -53,7 +53,7 @@ class Turn(ABC):
     def body(self, options: dict[str, Any]) -> dict[str, Any]: ...
 
     @abstractmethod
-    def take(self, data: str) -> None:
+    def read_event(self, data: str) -> None:
         """Read one event. Raises `ProviderError` if it reports one."""
 
     @abstractmethod

@@ -62,7 +62,7 @@ class OutputFormat:
     def unions(self) -> int:
         return _unions(self.schema)
 
-    def told(self, system: str | None) -> str:
+    def system_with_schema(self, system: str | None) -> str:
         """The system prompt for a host that will not enforce the schema."""
         rule = f"Give your final answer as JSON alone, fitting this JSON Schema:\n{json.dumps(self.schema)}"
         return f"{system}\n\n{rule}" if system else rule

@@ -8,7 +8,7 @@ from typing import Any
 
 from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.state import check_type
-from open_scaffold.domain.state.hints import signature_of
+from open_scaffold.domain.state.codecs.hints import signature_of
 
 Duration = float | timedelta
 LONGEST_DURATION = timedelta(days=365_000).total_seconds()

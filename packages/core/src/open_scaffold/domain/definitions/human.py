@@ -20,7 +20,7 @@ from open_scaffold.domain.definitions.checks import (
 from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.questions import QuestionType
 from open_scaffold.domain.state import to_json
-from open_scaffold.domain.state.values import validated
+from open_scaffold.domain.state.stored.values import validated
 
 __all__ = ["approval", "choice", "form", "freeform"]
 

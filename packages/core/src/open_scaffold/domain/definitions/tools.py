@@ -29,7 +29,7 @@ from open_scaffold.domain.definitions.retry import Retry
 from open_scaffold.domain.errors import DefinitionError, suggest
 from open_scaffold.domain.messages import ToolSpec
 from open_scaffold.domain.state import from_json, json_schema
-from open_scaffold.domain.state.hints import UNRESOLVED, annotation_of, signature_of
+from open_scaffold.domain.state.codecs.hints import UNRESOLVED, annotation_of, signature_of
 
 logger = logging.getLogger("open_scaffold")
 

@@ -28,7 +28,7 @@ from open_scaffold.domain.definitions.updates import Append
 from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.messages import Message, Part
 from open_scaffold.domain.state import check_type, json_schema
-from open_scaffold.domain.state.hints import UNRESOLVED, annotation_of
+from open_scaffold.domain.state.codecs.hints import UNRESOLVED, annotation_of
 
 if TYPE_CHECKING:
     from open_scaffold.domain.definitions.workflows import Workflow

@@ -1,13 +1,12 @@
 """State: its stored form, read-only values, drafts and patches. No I/O."""
 
-from open_scaffold.domain.state.codec import MAX_DEPTH, MAX_VALUE_BYTES, Json
-from open_scaffold.domain.state.history import compute_state_at
-from open_scaffold.domain.state.known import Known, known_types
-from open_scaffold.domain.state.patches import Patch, apply_in_place, apply_patches
-from open_scaffold.domain.state.recipes import diff, produce
-from open_scaffold.domain.state.schema import json_schema
-from open_scaffold.domain.state.shapes import pack, unpack
-from open_scaffold.domain.state.values import (
+from open_scaffold.domain.state.codecs.codec import MAX_DEPTH, MAX_VALUE_BYTES, Json
+from open_scaffold.domain.state.patching.history import compute_state_at
+from open_scaffold.domain.state.patching.patches import Patch, apply_in_place, apply_patches
+from open_scaffold.domain.state.stored.known import Known, known_types
+from open_scaffold.domain.state.stored.schema import json_schema
+from open_scaffold.domain.state.stored.shapes import pack, unpack
+from open_scaffold.domain.state.stored.values import (
     check_type,
     dump_state,
     field_names,
@@ -18,6 +17,7 @@ from open_scaffold.domain.state.values import (
     thaw,
     to_json,
 )
+from open_scaffold.domain.state.updating.recipes import diff, produce
 
 __all__ = [
     "MAX_DEPTH",

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from open_scaffold.domain.errors import ScaffoldError, StoreError, describe
 from open_scaffold.domain.events import Event, WorkflowForked
 from open_scaffold.domain.session import SessionInfo
-from open_scaffold.engine.cursor import Cursor
-from open_scaffold.engine.fold import fold
-from open_scaffold.engine.history import PAGE
-from open_scaffold.engine.journal import summarise
+from open_scaffold.engine.log.history import PAGE
+from open_scaffold.engine.log.journal import summarise
+from open_scaffold.engine.machine.cursor import Cursor
+from open_scaffold.engine.machine.fold import fold
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql import queries
 from open_scaffold.layers.sql.driver import Database

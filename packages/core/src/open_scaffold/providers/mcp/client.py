@@ -21,14 +21,14 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.shared.message import SessionMessage
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from open_scaffold.concurrency.tasks import task_group
 from open_scaffold.domain.answers import schema_fault
 from open_scaffold.domain.definitions.tools import Listing, ListTools, Tool
 from open_scaffold.domain.errors import StateError, ToolError, describe
 from open_scaffold.domain.messages import Part, ToolSpec
-from open_scaffold.engine.context import context
-from open_scaffold.engine.tasks import task_group
-from open_scaffold.engine.tools import told
-from open_scaffold.engine.toolsets import UNAVAILABLE
+from open_scaffold.engine.calls.context import context
+from open_scaffold.engine.calls.tools import truncate_for_model
+from open_scaffold.engine.models.toolsets import UNAVAILABLE
 from open_scaffold.providers.mcp.http import PASSING_STATUSES, HttpClient, TurnedAway
 from open_scaffold.providers.mcp.results import content_of
 from open_scaffold.providers.mcp.servers import McpServer
@@ -200,7 +200,7 @@ class _Connection:
             return content_of(await self._call(listed.name, arguments))
 
         spec = ToolSpec(listed.name, listed.description or listed.title or "", schema)
-        return Tool(spec, run, parse, instructions=told((self.client.instructions or "").strip()))
+        return Tool(spec, run, parse, instructions=truncate_for_model((self.client.instructions or "").strip()))
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         report = context().progress

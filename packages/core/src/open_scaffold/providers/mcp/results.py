@@ -10,7 +10,7 @@ import msgspec
 
 from open_scaffold.domain.errors import ToolError
 from open_scaffold.domain.messages import File, Image, Part, Text
-from open_scaffold.engine.server_additions import DATA_LABEL, RESOURCE_LABEL, left_out
+from open_scaffold.engine.models.server_additions import DATA_LABEL, RESOURCE_LABEL, left_out
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _FILE_TYPES = ("application/pdf", "audio/", "text/")

@@ -74,7 +74,7 @@ class ChatTurn(Turn):
                 body.setdefault("response_format", by_schema if host.takes_schemas else {"type": "json_object"})
             enforced = output.strict and body.get("response_format") is by_schema
             if asking.tells_schema or (asking.sends_format and not enforced):
-                system = output.told(system)
+                system = output.system_with_schema(system)
         if not asking.offers_tools:
             body |= dict.fromkeys(TOOL_OPTIONS)
         elif request.tools:
@@ -83,7 +83,7 @@ class ChatTurn(Turn):
         body |= {"messages": messages + chat_messages(request, self._keeper), "stream": True}
         return {name: value for name, value in body.items() if value is not None}
 
-    def take(self, data: str) -> None:
+    def read_event(self, data: str) -> None:
         if data == "[DONE]":
             self.ended = True
             return
@@ -163,14 +163,14 @@ class ChatTurn(Turn):
     def _take_content(self, content: str | list[dict[str, Any]]) -> None:
         """Mistral's reasoning models send a list of parts."""
         if isinstance(content, str):
-            self._tags.take(content)
+            self._tags.feed(content)
             return
         for part in content:
             if part.get("type") == "thinking":
                 thinking = part.get("thinking") or ""
                 self._think(thinking if isinstance(thinking, str) else "".join(p.get("text", "") for p in thinking))
             else:
-                self._tags.take(part.get("text") or "")
+                self._tags.feed(part.get("text") or "")
 
     def _take_detail(self, piece: dict[str, Any]) -> None:
         """A signature holds for a whole block, so the block's pieces are joined before it goes back."""

@@ -53,7 +53,7 @@ class ResponsesTurn(Turn):
                 body["text"] = {"format": by_schema, **options.get("text", {})}
             enforced = output.strict and host.enforces_schemas and body.get("text", {}).get("format") is by_schema
             if asking.tells_schema or (asking.sends_format and not enforced):
-                system = output.told(system)
+                system = output.system_with_schema(system)
         if not asking.offers_tools:
             body |= dict.fromkeys(TOOL_OPTIONS)
         elif request.tools:
@@ -72,7 +72,7 @@ class ResponsesTurn(Turn):
         self._with_reasoning = False
         return True
 
-    def take(self, data: str) -> None:
+    def read_event(self, data: str) -> None:
         if data == "[DONE]":
             return
         event = json.loads(data)

@@ -17,7 +17,7 @@ class ThinkTags:
         self._held = ""
         """The end of what has come, for as long as it may be the start of a tag."""
 
-    def take(self, piece: str) -> None:
+    def feed(self, piece: str) -> None:
         text, self._held = self._held + piece, ""
         self._read(text)
 

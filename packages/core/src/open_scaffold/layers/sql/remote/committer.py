@@ -14,7 +14,7 @@ from open_scaffold.domain.errors import StoreError
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.remote.link import LOCKED, UNREACHABLE, Link, Refused
-from open_scaffold.layers.sql.threaded import IN_DOUBT, Outcome
+from open_scaffold.layers.sql.threaded_driver import IN_DOUBT, Outcome
 
 _RECEIPT = "writer = ? AND serial = ?"
 

@@ -14,8 +14,8 @@ from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.remote.committer import Committer
 from open_scaffold.layers.sql.remote.keeper import Keeper
 from open_scaffold.layers.sql.remote.link import LOCKED, UNREACHABLE, Link, NewLink
-from open_scaffold.layers.sql.thread import GroupThread
-from open_scaffold.layers.sql.threaded import Outcome, ThreadedDatabase
+from open_scaffold.layers.sql.request_thread import GroupThread
+from open_scaffold.layers.sql.threaded_driver import Outcome, ThreadedDatabase
 
 _READERS = 2
 _KEEPERS_PATIENCE = 1.0

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from open_scaffold.domain.errors import StoreError
 from open_scaffold.domain.session import Letter
-from open_scaffold.engine.history import CURSOR, STATE
+from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql import queries
 from open_scaffold.layers.sql.recorder import StoredRecording

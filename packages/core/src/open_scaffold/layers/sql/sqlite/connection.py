@@ -14,7 +14,7 @@ from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.sqlite import files
 from open_scaffold.layers.sql.sqlite.owners import Owners
-from open_scaffold.layers.sql.threaded import Outcome
+from open_scaffold.layers.sql.threaded_driver import Outcome
 
 T = TypeVar("T")
 

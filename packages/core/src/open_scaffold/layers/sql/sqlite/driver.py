@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
+from open_scaffold.layers.sql.request_thread import GroupThread
 from open_scaffold.layers.sql.sqlite import files
 from open_scaffold.layers.sql.sqlite.changes import LATEST_CHANGE, Watcher
 from open_scaffold.layers.sql.sqlite.connection import LEASED, Connection
 from open_scaffold.layers.sql.sqlite.owners import Owners
-from open_scaffold.layers.sql.thread import GroupThread
-from open_scaffold.layers.sql.threaded import Outcome, ThreadedDatabase
+from open_scaffold.layers.sql.threaded_driver import Outcome, ThreadedDatabase
 
 
 class SqliteDatabase(ThreadedDatabase):

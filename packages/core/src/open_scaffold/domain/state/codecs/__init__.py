@@ -1,0 +1,1 @@
+"""For each type that can be stored, how it is checked, written and read back."""

@@ -1,0 +1,1 @@
+"""JSON Patch, and the state at any position of a log."""

@@ -1,0 +1,1 @@
+"""`produce`: running a recipe on a draft, and working out its patches."""

@@ -1,0 +1,1 @@
+"""What can be done to a session without its workflow's code."""

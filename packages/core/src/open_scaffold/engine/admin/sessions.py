@@ -1,0 +1,330 @@
+"""`runtime.sessions`: everything that can be done to a session without its workflow's code."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import inspect
+import os
+import time
+import typing
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.definitions.checks import Duration, optional_seconds
+from open_scaffold.domain.errors import (
+    InvalidInput,
+    ScaffoldError,
+    SessionBusy,
+    SessionExists,
+    SessionFinished,
+    SessionNotFound,
+    StateError,
+    StoreError,
+    WaitTimeout,
+    suggest,
+)
+from open_scaffold.domain.messages import Prompt
+from open_scaffold.domain.session import FINAL, SessionInfo, Status
+from open_scaffold.domain.text import storable
+from open_scaffold.domain.values import plain, sent_shape
+from open_scaffold.engine.admin.exports import OnProgress, export
+from open_scaffold.engine.admin.forks import fork
+from open_scaffold.engine.admin.imports import import_
+from open_scaffold.engine.log import inbox
+from open_scaffold.engine.log.following import Follower
+from open_scaffold.engine.log.history import CURSOR, STATE
+from open_scaffold.engine.log.journal import Log
+from open_scaffold.engine.log.new_sessions import checked_metadata, new_journal
+from open_scaffold.engine.machine.cursor import AgentCall, Cursor
+from open_scaffold.engine.machine.starts import decode_prompt
+from open_scaffold.services.results import unwrap
+from open_scaffold.services.store import SessionQuery
+
+T = typing.TypeVar("T")
+_STATUSES: tuple[Status, ...] = typing.get_args(Status)
+_BRIEF_HOLD = 5.0
+"""Seconds that a delete waits for a lease. Its holder may only be filing a letter, or ending a child's last turn."""
+
+
+def _noting_faults(cls: type[T]) -> type[T]:
+    """A step that raises a `StoreError` may have met it here, or at some other database. `_faults` tells which."""
+
+    def noting(method: Any) -> Any:
+        @functools.wraps(method)
+        async def noted(self: Sessions, /, *arguments: Any, **keywords: Any) -> Any:
+            try:
+                return await method(self, *arguments, **keywords)
+            except StoreError as error:
+                self._faults.add(error)
+                raise
+
+        return noted
+
+    for name, method in inspect.getmembers(cls, inspect.iscoroutinefunction):
+        if not name.startswith("_"):
+            setattr(cls, name, noting(method))
+    return cls
+
+
+@_noting_faults
+class Sessions:
+    """A child belongs to its parent: `respond`, `pause`, `resume` and `abort` go to the session at the top."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._store = log.store
+        self._faults: weakref.WeakSet[StoreError] = weakref.WeakSet()
+
+    async def start(
+        self,
+        workflow_name: str,
+        input: Any = None,
+        *,
+        session_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> SessionInfo:
+        """Queue a session for a worker. The same id, workflow and input again give the session that exists."""
+        if not isinstance(workflow_name, str) or not workflow_name or not workflow_name.isprintable():
+            raise InvalidInput(f"start takes a workflow's name, not {workflow_name!r:.80}.")
+        try:
+            data = plain(input, "the input")
+        except StateError as error:
+            raise InvalidInput(error.message) from error
+        journal = new_journal(self._log, workflow_name, session_id, checked_metadata(metadata), Cursor())
+        journal.emit(ev.WorkflowStarted(workflow_name, data, sent_shape(input), journal.info.metadata))
+        new = journal.as_new_session("queued")
+        try:
+            unwrap(await self._store.create([new]))
+        except SessionExists:
+            (first,) = await self.events(new.info.id, 0, 1)
+            if (first.payload.workflow, first.payload.input) != (workflow_name, data):
+                raise
+            return await self.get(new.info.id)
+        self._log.bus.publish(new.info.id, ())
+        return new.info
+
+    async def resume(self, id: str) -> SessionInfo:
+        """Queue a paused, failed or interrupted session for a worker. A finished one is left as it is."""
+        await self._control(id, "resume")
+        return await self.get(id)
+
+    async def get(self, id: str) -> SessionInfo:
+        if not isinstance(id, str) or not id.isprintable():
+            raise SessionNotFound(f"There is no session {id!r:.80}: an id is printable text.")
+        return unwrap(await self._store.get(id))
+
+    async def list(
+        self,
+        *,
+        status: Status | Iterable[Status] | None = None,
+        workflow: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        parent: str | None = None,
+        id_prefix: str | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+    ) -> builtins.list[SessionInfo]:
+        """Newest first. For the next page, pass the last id as `before`."""
+        statuses: builtins.list[Status] = [status] if isinstance(status, str) else [*(status or ())]
+        for unknown in (each for each in statuses if each not in _STATUSES):
+            raise InvalidInput(f"There is no status {unknown!r}. {suggest(unknown, _STATUSES)}")
+        for name, text in {"workflow": workflow, "parent": parent, "id_prefix": id_prefix, "before": before}.items():
+            if not isinstance(text, str | None):
+                raise InvalidInput(f"{name} takes text (a name or a session's id), not {text!r:.80}.")
+        query = SessionQuery(
+            statuses=statuses,
+            workflow=workflow,
+            metadata=checked_metadata(metadata, "the metadata filter"),
+            parent=parent,
+            id_prefix=id_prefix,
+            before=before,
+            limit=None if limit is None else _count("limit", limit),
+        )
+        return unwrap(await self._store.list(query))
+
+    async def events(self, id: str, start: int = 0, stop: int | None = None) -> builtins.list[ev.Event]:
+        info = await self.get(id)
+        stop = info.length if stop is None else min(_count("stop", stop), info.length)
+        return [event async for page in self._log.history.pages(id, _count("start", start), stop) for event in page]
+
+    def follow(self, id: str, start: int = 0, *, names: str | Iterable[str] | None = None) -> Follower:
+        """`async with follow(id) as events`: the log from `start`, live. `names` takes patterns such as `tool:*`."""
+        return Follower(self._store, self._log.bus, id, _count("start", start), names)
+
+    async def wait_for(self, id: str, name: str, *, timeout: Duration | None = None, start: int = 0) -> ev.Event:
+        """The first event from `start` on whose name matches, whether it is logged already or yet to come."""
+        with anyio.move_on_after(seconds := optional_seconds("wait_for", "timeout", timeout)):
+            async with self.follow(id, start, names=name) as events:
+                async for event in events:
+                    return event
+            raise SessionFinished(f"Session {id} ended with no {name!r} event.", session_id=id)
+        raise WaitTimeout(f"Session {id} logged no {name!r} event within {seconds:g} s.", session_id=id)
+
+    async def state(self, id: str, position: int | None = None) -> Any:
+        """The state in JSON form after the first `position` events, or None before there is one."""
+        return (await self._log.history.load(STATE, await self.get(id), position))[0]
+
+    async def prompt(self, id: str, position: int) -> Prompt:
+        """The whole prompt of the `agent:started` or `agent:continued` event at `position`."""
+        found = await self.events(id, _count("position", position), position + 1)
+        if not found or not isinstance(found[0].payload, ev.AgentStarted | ev.AgentContinued):
+            raise InvalidInput(f"Session {id} has no agent:started or agent:continued event at position {position}.")
+        cursor, _ = await self._log.history.load(CURSOR, await self.get(id), position + 1)
+        call = cursor.calls[found[0].payload.call]
+        assert isinstance(call, AgentCall)
+        first = decode_prompt(call.prompt or "")
+        return Prompt([*first.messages, *call.messages], first.system)
+
+    async def respond(self, id: str, answer: Any, request_id: str | None = None, by: str | None = None) -> None:
+        """Answer an open question. `request_id` is needed when several are open; `by` is logged."""
+        info = await self.get(id)
+        try:
+            if info.parent is not None:  # or the answer could reach a question of its parent or a sibling
+                request_id = (await inbox.open_question(self._log, info, request_id)).id
+            await inbox.respond(self._log, await self._top(info), answer, request_id, by)
+        except ScaffoldError as error:
+            error.session_id = id
+            raise
+
+    async def signal(self, id: str, value: Any) -> None:
+        """Send a value to the workflow's `on_signal`, which gets it between rounds."""
+        await inbox.signal(self._log, await self.get(id), plain(value, "the signal"))
+
+    async def pause(self, id: str) -> None:
+        """Start no more work; what is in flight finishes first."""
+        await self._control(id, "pause")
+
+    async def abort(self, id: str, reason: str = "") -> None:
+        """End the session for good, cancelling the work in flight."""
+        await self._control(id, "abort", storable(str(reason or "")))
+
+    async def fork(
+        self, id: str, position: int | None = None, patches: Sequence[Mapping[str, Any]] = ()
+    ) -> SessionInfo:
+        """A new, paused session that shares the first `position` events, with `patches` applied to its state."""
+        return await fork(self._log, await self.get(id), position, patches)
+
+    async def delete(self, id: str) -> None:
+        """Remove a session and its children. Its forks live on.
+
+        If the session is gone but has left children, it removes those.
+        """
+        doomed = await self._to_delete(id) or [await self.get(id)]
+        give_up = time.monotonic() + _BRIEF_HOLD
+        while doomed:
+            try:
+                await self._remove(doomed)
+                return
+            except SessionNotFound:
+                pass  # someone else is deleting them too
+            except SessionBusy:
+                if time.monotonic() > give_up or any(each.id == id and each.status == "running" for each in doomed):
+                    raise
+            await anyio.sleep(0.02)
+            doomed = await self._to_delete(id)
+
+    async def prune(
+        self,
+        *,
+        older_than: Duration | None = None,
+        status: Status | Iterable[Status] | None = None,
+        dry_run: bool = False,
+    ) -> builtins.list[SessionInfo]:
+        """Delete the sessions, with their children, that have had no event for `older_than`. Gives them.
+
+        Without `status`, only completed and aborted ones. One that is running is always left.
+        """
+        age, now = optional_seconds("prune", "older_than", older_than) or 0, self._log.clock.now()
+        statuses = FINAL if status is None else [status] if isinstance(status, str) else [*status]
+        pruned = []
+        for info in await self.list(status=statuses) if statuses else []:
+            old = (now - info.updated_at).total_seconds() >= age or not age
+            if old and info.status != "running" and not (info.parent and await self._exists(info.parent)):
+                with suppress(SessionNotFound, SessionBusy):
+                    if dry_run or await self.get(info.id) == info:  # it may have gone on since it was listed
+                        if not dry_run:
+                            await self.delete(info.id)
+                        pruned.append(info)
+        return pruned
+
+    async def export(self, id: str, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> None:
+        """Write a session and its children as JSON Lines. `on_progress(done, total)` counts events."""
+        await export(self._log, await self._family(await self.get(id)), _path(path), on_progress)
+
+    async def import_(self, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> SessionInfo:
+        """Create the sessions of an export, under their own ids: all of them, or none."""
+        return await import_(self._log, _path(path), on_progress)
+
+    async def _to_delete(self, id: str) -> builtins.list[SessionInfo]:
+        """What is left of a family, in an order that a second delete can finish from any point."""
+        try:
+            info = await self.get(id)
+        except SessionNotFound:
+            orphans = await self.list(parent=id) if isinstance(id, str) and id.isprintable() else []
+            return [each for orphan in orphans for each in reversed(await self._family(orphan))]
+        if info.parent is not None and await self._exists(info.parent):
+            raise InvalidInput(f"Session {id} is a child of {info.parent}. Delete that one.", session_id=id)
+        *below, _ = reversed(await self._family(info))
+        # One that can still run goes first, as it would start a missing child afresh and repeat its work.
+        return [*below, info] if info.status in FINAL else [info, *below]
+
+    async def _remove(self, sessions: Sequence[SessionInfo]) -> None:
+        for running in (each.id for each in sessions if each.status == "running"):
+            raise SessionBusy(f"Session {running!r} is running. Abort it, or wait for it to stop.", session_id=running)
+        ids = [each.id for each in sessions]
+        for id in ids:
+            await self._log.history.snapshots.delete(id)
+        try:
+            # The class is asked, so that a wrapper which forwards unknown names still has its own `delete` called.
+            if together := getattr(type(self._store), "delete_together", None):
+                unwrap(await together(self._store, ids))
+            else:
+                for id in ids:
+                    unwrap(await self._store.delete(id))
+        finally:
+            for id in ids:
+                self._log.bus.publish(id, ())
+
+    async def _family(self, info: SessionInfo) -> builtins.list[SessionInfo]:
+        """A session and its descendants, each after its parent."""
+        family = [info]
+        for member in family:
+            family += reversed(await self.list(parent=member.id))
+        return family
+
+    async def _control(self, id: str, kind: typing.Literal["pause", "resume", "abort"], value: Any = None) -> None:
+        top = await self._top(await self.get(id))
+        # An abort that a crash cut short may have left children behind, and a second one finishes it.
+        for each in await self._family(top) if (kind, top.status) == ("abort", "aborted") else [top]:
+            with suppress(SessionFinished):
+                await inbox.deliver(self._log, each.id, inbox.letter(kind, value))
+
+    async def _top(self, info: SessionInfo) -> SessionInfo:
+        with suppress(SessionNotFound):  # a child may have been imported without its parent
+            while info.parent is not None:
+                info = await self.get(info.parent)
+        return info
+
+    async def _exists(self, id: str) -> bool:
+        with suppress(SessionNotFound):
+            return bool(await self.get(id))
+        return False
+
+
+def _count(name: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value < 2**62:
+        raise InvalidInput(f"{name} must be a whole number of 0 or more, not {value!r:.80}.")
+    return value
+
+
+def _path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InvalidInput(f"Give the path of a file, not {path!r:.80}.")
+    return Path(path)

@@ -1,0 +1,1 @@
+"""What sets a session running: the `execute` handle, and workers."""

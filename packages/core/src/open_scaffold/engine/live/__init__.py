@@ -1,0 +1,1 @@
+"""A session while this process runs it, and those who watch it."""

@@ -1,0 +1,1 @@
+"""Writing and reading a session's log, and its inbox."""

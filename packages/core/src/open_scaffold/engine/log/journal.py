@@ -1,0 +1,227 @@
+"""The one writer of a session: it holds the lease, and appends, then publishes.
+
+Theory of operation
+-------------------
+Writing an event has two halves. `emit` is instant: it numbers the event, folds it into the cursor, and keeps it in a
+list. Any task of the session may emit. `commit` hands that list to the store in one append, with the session's new
+summary and the last letter that was taken from the inbox. Only the interpreter's own task commits.
+
+Between the two halves the cursor is ahead of the disk, and nobody outside may act on it. Events are published,
+observers are told and work is launched only after `commit` has returned. A crash in between loses just what nobody has
+seen.
+
+The store takes an append only from the holder of the session's lease, and only at the log's end, so a second writer is
+fenced out. An append is safe to repeat, and the journal repeats one that failed or was cancelled, as its events are
+finished work. If it still fails, the cursor stays ahead of the log for good: the journal is `broken`, and the run must
+stop.
+
+From here the way to the disk is `EventStore.append`, which for the SQL databases is in `layers/sql/store.py`.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import anyio
+import attrs
+from msgspec.structs import replace
+from returns.result import Result, Success
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.errors import ScaffoldError, StoreError
+from open_scaffold.domain.session import FINAL, Letter, SessionInfo, Status
+from open_scaffold.engine.log.history import CURSOR, History
+from open_scaffold.engine.log.snapshots import SnapshotSchedule
+from open_scaffold.engine.machine import ids
+from open_scaffold.engine.machine.cursor import Cursor
+from open_scaffold.engine.machine.fold import fold
+from open_scaffold.services.bus import EventBus
+from open_scaffold.services.clock import Clock
+from open_scaffold.services.results import unwrap
+from open_scaffold.services.store import EventStore, Lease, NewSession
+
+T = TypeVar("T")
+logger = logging.getLogger("open_scaffold")
+
+_WRITE_RETRY_DELAYS = (0.01, 0.1, 0.5)
+_SLOW_FAILURE = 2.0
+"""A write that took this many seconds to fail has already been waited for by the store."""
+
+
+@attrs.frozen
+class Log:
+    """All that it takes to read and write sessions without their workflows' code."""
+
+    store: EventStore
+    bus: EventBus
+    clock: Clock
+    history: History
+    running: dict[str, Journal] = attrs.field(factory=dict)
+    """The journals of the sessions that this runtime is running, which are ahead of the store."""
+
+
+class Journal:
+    def __init__(self, log: Log, info: SessionInfo, cursor: Cursor, lease: Lease | None = None) -> None:
+        self.log = log
+        self.info = info
+        self.cursor = cursor
+        self.state: Any = None
+        """The typed state, where the workflow's code is at hand."""
+        self.has_letters = lease is not None
+        self.cursor_snapshots = self.state_snapshots = SnapshotSchedule()
+        self.broken = False
+        self._lease = lease
+        self._writer = ids.new_writer()
+        self._events: list[ev.Event] = []
+        self._taken: list[str] = []
+
+    @classmethod
+    async def acquire(cls, log: Log, session_id: str) -> Journal:
+        with anyio.CancelScope(shield=True):
+            lease = unwrap(await log.store.acquire(session_id))
+        try:
+            info = unwrap(await log.store.get(session_id))
+            cursor, schedule = await log.history.load(CURSOR, info)
+        except BaseException:
+            await _release(log, lease)
+            raise
+        journal = cls(log, info, cursor, lease)
+        journal.cursor_snapshots = schedule
+        return journal
+
+    def emit(self, payload: ev.Payload, caused_by: str | None = None, name: str | None = None) -> ev.Event:
+        position = self.cursor.length
+        event = ev.Event(
+            ids.event(self._writer, position),
+            self.info.id,
+            position,
+            name or payload.event_name,
+            payload,
+            self.log.clock.now(),
+            caused_by or self.cursor.last_id or None,
+        )
+        self.cursor = fold(self.cursor, event)
+        self._events.append(event)
+        return event
+
+    async def commit(self, status: Status = "running", *, busy: bool = False) -> list[ev.Event]:
+        """`status` stands where the log shows the session neither stopped nor, unless it is `busy`, waiting."""
+        cursor, state = self.cursor, self.state
+        info = summarise(self.info, cursor, status, self._events, busy)
+        if not self._events and not self._taken and info.status == self.info.status:
+            return []
+        events, self._events = self._events, []
+        last_taken, self._taken = self._taken[-1] if self._taken else None, []
+        if self._lease is None:
+            with anyio.CancelScope(shield=True):  # or the lease might be taken, and never known
+                await self._write(events, info, last_taken)
+        else:
+            try:
+                await self._write(events, info, last_taken)
+            except anyio.get_cancelled_exc_class():
+                # These events are finished work, and must not be lost. An append is safe to repeat.
+                with anyio.CancelScope(shield=True), suppress(ScaffoldError):
+                    await self._write(events, info, last_taken)
+                raise
+        if cursor.length >= self.cursor_snapshots.next_whole:
+            self.cursor_snapshots = await self.log.history.save_cursor(info.id, cursor, self.cursor_snapshots)
+        if cursor.length >= self.state_snapshots.next_patched and state is not None:
+            self.state_snapshots = await self.log.history.save_state(info.id, cursor, state, self.state_snapshots)
+        return events
+
+    async def _write(self, events: list[ev.Event], info: SessionInfo, last_taken: str | None) -> None:
+        store, lease = self.log.store, self._lease
+        try:
+            if lease is None:
+                self._lease = unwrap(await store.begin(NewSession(info, events)))
+            elif await _persist(lambda: store.append(lease, events, info, last_taken)):
+                self.has_letters = True
+        except Exception:
+            self.broken = True
+            raise
+        self.info = info
+        if events:
+            self.log.bus.publish(info.id, events)
+
+    def as_new_session(self, status: Status, shares: str | None = None) -> NewSession:
+        """What has been emitted, for a session that is created without being run."""
+        return NewSession(summarise(self.info, self.cursor, status, self._events), self._events, shares)
+
+    async def unread_letters(self) -> list[Letter]:
+        self.has_letters = False
+        return unwrap(await self.log.store.inbox(self.info.id))[len(self._taken) :]
+
+    def accept(self, letter: Letter) -> ev.Payload | None:
+        """Mark a letter as taken by the next commit. Gives what must be emitted for it, if it still means anything."""
+        self._taken.append(letter.key)
+        cursor = self.cursor
+        match letter.kind:
+            case _ if cursor.stopped in FINAL:
+                return None
+            case "answer" if any(question.id == letter.request_id for question in cursor.questions):
+                return ev.InputResponse(
+                    letter.request_id or "", letter.value, letter.by, letter.timed_out, letter.shape
+                )
+            case "signal":
+                return ev.SignalReceived(letter.value)
+            case "pause" if not cursor.stopped and not cursor.pausing:
+                return ev.WorkflowPausing()
+            case "resume" if cursor.stopped or cursor.pausing or cursor.backoff:
+                return ev.WorkflowResumed()
+            case "abort":
+                return ev.WorkflowAborted(letter.value or "", sorted(cursor.calls, key=ids.order_of))
+        return None
+
+    async def release(self) -> bool:
+        """Gives whether letters came too late to be taken."""
+        lease, self._lease = self._lease, None
+        return lease is not None and await _release(self.log, lease)
+
+
+def summarise(
+    info: SessionInfo, cursor: Cursor, status: Status, events: list[ev.Event], busy: bool = False
+) -> SessionInfo:
+    waiting = not busy and not cursor.stopped and cursor.waiting
+    return replace(
+        info,
+        status=cursor.stopped or ("waiting" if waiting else status),
+        length=cursor.length,
+        updated_at=events[-1].timestamp if events else info.updated_at,
+        version=cursor.version,
+        phase=cursor.phase,
+        pending=cursor.pending,
+        usage=cursor.usage,
+        budget=cursor.granted or cursor.budget,
+        parent=cursor.parent,
+        wake_at=cursor.wake_at if waiting else None,
+        error=cursor.error,
+    )
+
+
+async def _release(log: Log, lease: Lease) -> bool:
+    with anyio.CancelScope(shield=True):
+        try:
+            late = await _persist(lambda: log.store.release(lease))
+        except ScaffoldError as error:
+            logger.warning("Session %s could not be released: %s", lease.session_id, error)
+            return False
+    log.bus.publish(lease.session_id, ())
+    return late
+
+
+async def _persist(write: Callable[[], Awaitable[Result[T, ScaffoldError]]]) -> T:
+    """Try a write a few times, since giving up would lose finished work. Both writes are safe to repeat."""
+    began = time.monotonic()
+    for delay in _WRITE_RETRY_DELAYS:
+        result: Result[T, ScaffoldError] = await write()
+        if type(result) is Success:
+            return result.unwrap()  # type: ignore[no-any-return]
+        error = result.failure()
+        if not (isinstance(error, StoreError) and error.retryable) or time.monotonic() - began > _SLOW_FAILURE:
+            raise error
+        await anyio.sleep(delay)
+    return unwrap(await write())

@@ -1,0 +1,247 @@
+"""The engine's position in a session: everything that its log says, but for the state itself."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from pyrsistent import PMap, PVector, pmap, pvector
+
+from open_scaffold.domain.events import FanoutStarted, InputRequested, InputResponse, TimerStarted
+from open_scaffold.domain.messages import Message, ToolCall
+from open_scaffold.domain.questions import Approve, Deny, InputRequest
+from open_scaffold.domain.usage import Budget, Usage
+from open_scaffold.engine.machine import ids
+
+
+class _Call(msgspec.Struct, frozen=True, kw_only=True, tag=True, gc=False):
+    """A unit of work that has begun and has no result yet."""
+
+    kind: ClassVar[str]
+    """Its row in the table of the kinds of work."""
+    id: str
+    name: str
+    event_id: str = ""
+    """The event that last started it."""
+    item: int | None = None
+    failures: int = 0
+    wake_at: datetime | None = None
+
+    @property
+    def slot(self) -> int:
+        return ids.slot_of(self.id)
+
+    @property
+    def held(self) -> bool:
+        """It cannot go on until something else happens."""
+        return False
+
+    def ready(self, now: datetime) -> bool:
+        return not self.held and (self.wake_at is None or self.wake_at <= now)
+
+
+class StepCall(_Call, frozen=True, kw_only=True):
+    kind = "step"
+
+
+class AgentCall(_Call, frozen=True, kw_only=True):
+    kind = "agent"
+    model: str | None = None
+    prompt: str | None = None
+    """As JSON text."""
+    messages: PVector[Message] = pvector()
+    """What the finished turns and their tools have added."""
+    turn: int = 1
+    starts: int = 0
+    """How often this turn has begun."""
+    tool_turns: int = 0
+    repairs: int = 0
+    open_tools: int = 0
+    usage: Usage = Usage()
+    duration_ms: int = 0
+
+    @property
+    def held(self) -> bool:
+        return self.open_tools > 0
+
+
+class ToolRun(_Call, frozen=True, kw_only=True):
+    kind = "tool"
+    owner: str
+    request: ToolCall
+    message: int
+    """Where among the owner's messages its result goes."""
+    approval_schema: dict[str, Any] | None = None
+    asked: bool = False
+    decision: Approve | Deny | None = None
+
+    @property
+    def held(self) -> bool:
+        return self.asked and self.decision is None
+
+    @property
+    def arguments(self) -> dict[str, Any] | str:
+        edited = self.decision.arguments if isinstance(self.decision, Approve) else None
+        given = self.request.arguments
+        return {**given, **edited} if edited and isinstance(given, dict) else given
+
+
+class ChildCall(_Call, frozen=True, kw_only=True):
+    kind = "subflow"
+    session_id: str = ""
+    """Empty until its input has been made."""
+    input: Any = None
+    shape: Any = None
+    position: int = 0
+    """How much of the child's log has been passed up."""
+    waits_for_answer: bool = False
+    answers: tuple[InputResponse, ...] = ()
+    """Taken here, and perhaps not yet by the child."""
+
+    @property
+    def held(self) -> bool:
+        return self.waits_for_answer and self.wake_at is None
+
+
+Call = StepCall | AgentCall | ToolRun | ChildCall
+
+
+class Outcome(msgspec.Struct, frozen=True, gc=False):
+    """A call's result, which has not been applied to the state yet."""
+
+    call: Call
+    event_id: str
+    output: Any = None
+    shape: Any = None
+    error: dict[str, Any] | None = None
+    version: int | None = None
+    """For a child, the version of its workflow that `output` is the state of."""
+
+
+class Round(msgspec.Struct, frozen=True, gc=False):
+    """One pass through a phase. Each work, for each item, has a slot; slots start and are applied in order."""
+
+    number: int = 0
+    fanout: FanoutStarted | None = None
+    started: int = 0
+    active: int = 0
+    """Started slots with no outcome."""
+    outcomes: PVector[Outcome | None] = pvector()
+    """For each started slot, its outcome until that is applied."""
+    unapplied: int = 0
+    applied: int = 0
+    """No slot below this has an outcome left to apply."""
+    failed: tuple[int, ...] = ()
+    over_budget: bool = False
+    question: InputRequested | None = None
+    response: InputResponse | None = None
+    answered: bool = False
+    """The response has been applied to the state."""
+    timer: TimerStarted | None = None
+    slept: bool = False
+    route: str | None = None
+    """The phase that `on_error` chose."""
+
+    @property
+    def untouched(self) -> bool:
+        return not self.started and self.fanout is None and self.question is None
+
+    @property
+    def owes_update(self) -> bool:
+        """All its work has succeeded, and some of that is not in the state yet."""
+        return self.unapplied > 0 and not self.active and not self.failed
+
+    def outcome(self, slot: int) -> Outcome:
+        outcome = self.outcomes[slot]
+        assert outcome is not None
+        return outcome
+
+    @property
+    def next_outcome(self) -> Outcome:
+        in_turn = self.outcomes[self.applied] if self.applied < self.started else None
+        return in_turn or next(filter(None, self.outcomes))
+
+    @property
+    def failures(self) -> list[Outcome]:
+        """Those not yet applied, lowest slot first."""
+        return [outcome for slot in sorted(self.failed) if (outcome := self.outcomes[slot])]
+
+
+class Cursor(msgspec.Struct, frozen=True, gc=False):
+    length: int = 0
+    last_id: str = ""
+    origin: str = ""
+    """Random, and shared with forks: it keeps this log's keys and question ids apart from every other's."""
+    parent: str | None = None
+    version: int | None = None
+    state_version: int | None = None
+    """None until there is a state. It runs ahead of `version` between a migration's two events."""
+    fields: list[str] = []
+    budget: Budget | None = None
+    granted: Budget | None = None
+    stopped: Literal["paused", "completed", "failed", "aborted"] | None = None
+    pausing: bool = False
+    error: dict[str, Any] | None = None
+    reason: str | None = None
+    phase: str | None = None
+    entering: str | None = None
+    round: Round = Round()
+    calls: PMap[str, Call] = pmap()
+    questions: tuple[InputRequested, ...] = ()
+    asked_at: int = 0
+    """No open question was asked before this position."""
+    signals: tuple[Any, ...] = ()
+    signal_refused: bool = False
+    """The session has failed over the oldest signal once already."""
+    crashes: int = 0
+    """Since the last progress."""
+    backoff: datetime | None = None
+    """When the wait after the last of those crashes ends."""
+    prompts: PMap[str, str] = pmap()
+    """Each agent's last prompt, which its next is logged as edits to."""
+    usage: Usage = Usage()
+
+    @property
+    def destination(self) -> str | None:
+        """The phase whose code runs next."""
+        return self.entering or self.round.route or self.phase
+
+    @property
+    def pending(self) -> list[InputRequest]:
+        return [question.request for question in self.questions] if self.stopped in (None, "paused") else []
+
+    @property
+    def waiting(self) -> bool:
+        """Only an answer or a timer can move it on."""
+        if self.backoff is not None:
+            return True
+        if self.calls:
+            return all(call.held or call.wake_at is not None for call in self.calls.values())
+        return bool(self.questions) or (self.round.timer is not None and not self.round.slept)
+
+    @property
+    def timer(self) -> datetime | None:
+        """When the next sleep or backoff ends."""
+        if self.backoff is not None:
+            return self.backoff
+        if self.round.timer is not None and not self.round.slept:
+            return self.round.timer.wake_at
+        return min((call.wake_at for call in self.calls.values() if call.wake_at), default=None)
+
+    @property
+    def deadline(self) -> datetime | None:
+        """When the next question times out. A child's questions are timed by the session at the top."""
+        if self.parent is not None:
+            return None
+        return min((question.deadline for question in self.questions if question.deadline), default=None)
+
+    @property
+    def wake_at(self) -> datetime | None:
+        return self.backoff or min(filter(None, (self.timer, self.deadline)), default=None)
+
+    @property
+    def children(self) -> list[ChildCall]:
+        """The calls whose child has not completed."""
+        failed = (outcome.call for outcome in self.round.failures)
+        return [call for call in (*self.calls.values(), *failed) if isinstance(call, ChildCall) and call.session_id]

@@ -1,0 +1,33 @@
+"""The rules for questions and their answers."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.answers import decision_of
+from open_scaffold.engine.machine import ids
+from open_scaffold.engine.machine.cursor import ChildCall, Cursor
+from open_scaffold.engine.machine.rules.changes import with_call, with_round
+from open_scaffold.engine.machine.rules.children import on_passed_up
+
+
+def on_asked(cursor: Cursor, question: ev.InputRequested, _: str) -> Cursor:
+    asked_at = cursor.asked_at if cursor.questions else cursor.length
+    cursor = replace(cursor, questions=(*cursor.questions, question), asked_at=asked_at)
+    if question.call is None:
+        return with_round(cursor, question=question, response=None)
+    if question.child_position is not None:
+        return on_passed_up(cursor, question, "")
+    return with_call(cursor, replace(cursor.calls[question.call], asked=True))
+
+
+def on_answered(cursor: Cursor, response: ev.InputResponse, _: str) -> Cursor:
+    (question,) = (each for each in cursor.questions if each.id == response.id)
+    cursor = replace(cursor, questions=tuple(each for each in cursor.questions if each is not question))
+    if question.call is None:
+        return with_round(cursor, response=response)
+    call = cursor.calls[ids.own_call(question.call)]
+    if isinstance(call, ChildCall):
+        return with_call(cursor, replace(call, answers=(*call.answers, response), waits_for_answer=False, wake_at=None))
+    return with_call(cursor, replace(call, decision=decision_of(response.answer)))

@@ -1,0 +1,39 @@
+"""The rules for steps, and for the retries and failures of every kind of call."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.errors import BudgetExceeded
+from open_scaffold.engine.machine import ids
+from open_scaffold.engine.machine.cursor import Cursor, Outcome, StepCall
+from open_scaffold.engine.machine.rules.changes import begun, finished, unstarted, with_call, with_round, with_usage
+
+
+def on_step_started(cursor: Cursor, started: ev.StepStarted, event_id: str) -> Cursor:
+    return begun(cursor, StepCall(id=started.call, name=started.step, event_id=event_id, item=started.item))
+
+
+def on_step_completed(cursor: Cursor, completed: ev.StepCompleted, event_id: str) -> Cursor:
+    return finished(cursor, Outcome(cursor.calls[completed.call], event_id, completed.output, completed.shape))
+
+
+def on_retried(cursor: Cursor, retried: ev.StepRetried | ev.AgentRetried | ev.ToolRetried, _: str) -> Cursor:
+    call = cursor.calls[retried.call]
+    cursor = with_call(cursor, replace(call, failures=call.failures + 1, wake_at=retried.wake_at))
+    return with_usage(cursor, getattr(retried, "usage", None))
+
+
+def on_call_failed(cursor: Cursor, failed: ev.StepFailed | ev.AgentFailed | ev.ChildFailed, event_id: str) -> Cursor:
+    if failed.call not in cursor.calls:  # its prompt or input could not be made
+        cursor = begun(cursor, unstarted(failed, event_id))
+    call = cursor.calls[failed.call]
+    if isinstance(failed, ev.ChildFailed) and failed.child_position is not None:
+        call = replace(call, position=failed.child_position)
+    cursor = finished(with_usage(cursor, getattr(failed, "usage", None)), Outcome(call, event_id, error=failed.error))
+    cursor = replace(
+        cursor, questions=tuple(each for each in cursor.questions if ids.own_call(each.call or "") != call.id)
+    )
+    over_budget = cursor.round.over_budget or failed.error["code"] == BudgetExceeded.code
+    return with_round(cursor, failed=(*cursor.round.failed, call.slot), over_budget=over_budget)

@@ -1,0 +1,1 @@
+"""One model turn, and the connections to servers of tools."""

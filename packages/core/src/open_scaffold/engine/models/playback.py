@@ -1,0 +1,70 @@
+"""The links of a turn's chain that play a recorded reply, and record a new one."""
+
+from __future__ import annotations
+
+import logging
+from typing import Literal, get_args
+
+import attrs
+
+from open_scaffold.domain.errors import ConfigError, describe, suggest
+from open_scaffold.domain.messages import ModelRequest, Reply
+from open_scaffold.engine.models.ignored_text import IgnoredText
+from open_scaffold.engine.models.replies import normalised
+from open_scaffold.engine.models.request_keys import not_recorded, request_bytes, request_key
+from open_scaffold.engine.models.turns import Send, Turn
+from open_scaffold.services.recorder import ProviderRecorder, Recording
+from open_scaffold.services.results import unwrap
+
+Mode = Literal["live", "playback", "auto"]
+
+logger = logging.getLogger("open_scaffold.models")
+
+_AFTER_ALL = 2**31 - 1
+"""Sorts appended replies after the recorded ones."""
+
+
+def check_mode(mode: str) -> None:
+    if mode not in get_args(Mode):
+        raise ConfigError(f"There is no mode {mode!r}. {suggest(mode, get_args(Mode))}")
+
+
+@attrs.frozen
+class Recordings:
+    recorder: ProviderRecorder
+    mode: Mode = attrs.field(validator=lambda _, __, mode: check_mode(mode))
+    ignored: IgnoredText
+
+    def key_of(self, request: ModelRequest) -> str:
+        return request_key(request_bytes(self.ignored.masked(request)))
+
+    async def play(self, send: Send, turn: Turn) -> Reply:
+        turn.recorded_as = self.ignored.masked(turn.request)
+        encoded = request_bytes(turn.recorded_as)
+        turn.key = request_key(encoded)
+        turn.size = len(encoded if turn.recorded_as is turn.request else request_bytes(turn.request))
+        if self.mode == "live":
+            return await send(turn)
+        nth = await turn.occurrence(turn.key)
+        recorded = unwrap(await self.recorder.load(turn.key))
+        if nth < len(recorded):
+            await turn.admit()
+            reply = normalised(recorded[nth].reply, turn.key)
+            for piece in recorded[nth].activity:
+                turn.stream(piece)
+            turn.stream.finish(reply.output)
+            return reply
+        if self.mode == "playback":
+            raise await not_recorded(self.recorder, turn.recorded_as, turn.key, replies=len(recorded))
+        if recorded and recorded[0].take != turn.take:
+            turn.take, turn.order = recorded[0].take, (_AFTER_ALL, nth)
+        return await send(turn)
+
+    async def record(self, send: Send, turn: Turn) -> Reply:
+        reply = await send(turn)
+        recording = Recording(turn.key, turn.take, turn.order, reply, turn.stream.finish(reply.output))
+        try:
+            unwrap(await self.recorder.save(turn.recorded_as, recording))
+        except Exception as error:  # The reply is paid for, so no fault of the recorder may lose it.
+            logger.warning("The reply to agent %r was not recorded: %s", turn.request.agent, describe(error))
+        return reply

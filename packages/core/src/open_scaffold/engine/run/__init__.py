@@ -1,0 +1,1 @@
+"""The one interpreter, and the effect that wraps it."""
