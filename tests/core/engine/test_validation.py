@@ -133,7 +133,9 @@ def through_the_log(stored, declared):
     return load_value(*json.loads(json.dumps(stored)), declared, (), "it")
 
 
-@pytest.mark.parametrize("declared", TYPES, ids=str)
+@pytest.mark.parametrize(
+    "declared", TYPES, ids=lambda declared: getattr(declared, "__name__", "union").partition("[")[0]
+)
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(data=documents)
 def test_every_door_agrees_with_pydantic(declared, data):
