@@ -107,10 +107,11 @@ def main():
         http.post(f"/sessions/{first}/fork", json={"position": 5})
         id = play(http, ["Think again"])
         spans = http.get(f"/inspector/api/sessions/{id}/outline").json()["spans"]
-        page = browser.new_page(viewport={"width": 1440, "height": 900}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1440, "height": 1020}, device_scale_factor=1.5)
         page.goto(f"{url}/#/sessions/{id}?span={spans[-2]['start']}")
         page.get_by_text("You are on call").wait_for()
         page.get_by_text("Whole state").wait_for()
+        page.get_by_text("From planner").wait_for()
         page.screenshot(path=ROOT / "docs" / "images" / "inspector.png", animations="disabled")
 
 

@@ -165,3 +165,20 @@ async def test_the_outline_at_any_position_agrees_with_the_log(http, runtime):
     await runtime.sessions.delete("a")
     await run(BY_NAME["counter"], 1, runtime=runtime, session_id="a")
     assert len((await got(http, f"{INSPECTED}/outline"))["spans"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "fixed", "tools"), [("desk", {"prompt"}, {"refund"}), ("parent", {"input"}, set()), ("blog", set(), set())]
+)
+async def test_a_fork_is_previewed_at_any_position(http, runtime, name, fixed, tools):
+    await run(BY_NAME[name], runtime=runtime, session_id="a")
+    await runtime.sessions.respond("a", True)
+    await run(BY_NAME[name], runtime=runtime, session_id="a")
+    length = (await runtime.sessions.get("a")).length
+    previews = [await got(http, f"{INSPECTED}/fork?position={position}") for position in range(length + 1)]
+    assert {each["what"] for preview in previews for each in preview["fixed"]} == fixed
+    assert {each for preview in previews for each in preview["tools"]} == tools
+    # It has ended once the route to the last phase is chosen: after phase:exited, phase:entered and workflow:completed.
+    assert [preview["reopensAt"] is not None for preview in previews] == [False] * (length - 2) + [True] * 3
+    for each in (each for preview in previews for each in preview["fixed"]):
+        assert previews[each["position"]]["fixed"] == []

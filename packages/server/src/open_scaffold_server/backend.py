@@ -13,7 +13,7 @@ import anyio
 
 from open_scaffold import DefinitionError, Runtime, ScaffoldError, StoreError, Workflow, open_runtime
 from open_scaffold_server.feeds import Feeds
-from open_scaffold_server.outlines import Outlines
+from open_scaffold_server.inspecting.outlines import Outlines
 
 logger = logging.getLogger("open_scaffold")
 

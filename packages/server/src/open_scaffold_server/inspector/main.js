@@ -1,13 +1,14 @@
-import { get, hasToken, news, keepToken, watchChanges } from "./api.js";
 import { Compare } from "./compare.js";
 import { Home } from "./home.js";
-import { readPages, useChanges, useListener, useLoad } from "./loading.js";
-import { usePlace } from "./places.js";
-import { Inbox } from "./questions.js";
-import { Session } from "./session.js";
+import { Inbox } from "./questions/list.js";
+import { Session } from "./session/session.js";
+import { get, hasToken, news, keepToken, watchChanges } from "./shared/api.js";
+import { keepFocus } from "./shared/focus.js";
+import { readPages, useChanges, useListener, useLoad } from "./shared/loading.js";
+import { usePlace } from "./shared/places.js";
+import { html, Problem } from "./shared/ui.js";
 import { Sidebar } from "./sidebar.js";
-import { html, Problem } from "./ui.js";
-import { useEffect, useState } from "./vendor/hooks.js";
+import { useEffect, useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
 import { render } from "./vendor/preact.js";
 
 const INBOX_PAGE = 50;
@@ -20,18 +21,21 @@ function Inspector() {
   useListener(news, "offline", () => setOnline(false));
   useEffect(watchChanges, []);
   const version = useChanges(null, 400);
-  const [workflows] = useLoad(async () => (await get("workflows")).workflows, [online]);
-  const [inbox] = useLoad(() => readPages("inbox", {}, inboxSize), [version, inboxSize]);
+  const [workflows, workflowsError] = useLoad(async () => (await get("workflows")).workflows, [online]);
+  const [inbox, inboxError] = useLoad(() => readPages("inbox", {}, inboxSize), [version, inboxSize]);
+  const main = useRef();
+  useLayoutEffect(() => [main.current, window].forEach((each) => each.scrollTo(0, 0)), [page, ids.join("/")]);
 
-  let view = html`<${Home} workflows=${workflows} />`;
-  if (page === "inbox") view = html`<${Inbox} inbox=${inbox} onMore=${() => setInboxSize(inboxSize + INBOX_PAGE)} />`;
+  let view = html`<${Home} workflows=${workflows} error=${workflowsError} />`;
+  if (page === "inbox")
+    view = html`<${Inbox} inbox=${inbox} error=${inboxError} onMore=${() => setInboxSize(inboxSize + INBOX_PAGE)} />`;
   if (page === "compare" && ids[1]) view = html`<${Compare} key=${ids.join("/")} ids=${ids} />`;
   if (page === "sessions" && ids[0])
     view = html`<${Session} key=${ids[0]} id=${ids[0]} query=${query} replace=${replace} workflows=${workflows} />`;
   return html`
-    <button class="skip" onClick=${() => document.querySelector("main").focus()}>Skip to the content</button>
-    <${Sidebar} page=${page} ids=${ids} inbox=${inbox} online=${online} version=${version} workflows=${workflows} />
-    <main tabindex="-1">${view}</main>
+    <button class="skip" onClick=${() => main.current.focus()}>Skip to the content</button>
+    <${Sidebar} page=${page} ...${{ ids, inbox, inboxError, online, version, workflows }} />
+    <main ref=${main} tabindex="-1">${view}</main>
   `;
 }
 
@@ -60,4 +64,5 @@ function App() {
   return locked ? html`<${Unlock} onUnlock=${() => setLocked(false)} />` : html`<${Inspector} />`;
 }
 
+keepFocus();
 render(html`<${App} />`, document.getElementById("app"));

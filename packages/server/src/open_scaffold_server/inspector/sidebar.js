@@ -1,7 +1,8 @@
-import { ago, moment, shortId } from "./format.js";
-import { readPages, useListener, useLoad } from "./loading.js";
-import { sessionLink } from "./places.js";
-import { Empty, html, Icon, isTyping, Problem, Status } from "./ui.js";
+import { ago, moment, shortId } from "./shared/format.js";
+import { useKept } from "./shared/kept.js";
+import { readPages, useListener, useLoad } from "./shared/loading.js";
+import { sessionLink } from "./shared/places.js";
+import { Empty, html, Icon, isTyping, Problem, Status } from "./shared/ui.js";
 import { useRef, useState } from "./vendor/hooks.js";
 
 const STATUSES = ["queued", "running", "waiting", "paused", "interrupted", "completed", "failed", "aborted"];
@@ -17,15 +18,19 @@ function switchTheme() {
   localStorage.setItem(THEME, (root.dataset.theme = next === system ? "" : next));
 }
 
-export function Sidebar({ page, ids, inbox, online, version, workflows }) {
-  const [filter, setFilter] = useState({});
+export function Sidebar({ page, ids, inbox, inboxError, online, version, workflows }) {
+  const [filter, setFilter] = useKept("filters", () => ({ idPrefix: "", workflow: "", status: "" }));
   const [size, setSize] = useState(PAGE);
-  const [found, error] = useLoad(() => readPages("sessions", filter, size), [filter, size, version]);
+  const query = { ...filter, idPrefix: filter.idPrefix.trim() };
+  const load = async () => ({ ...(await readPages("sessions", query, size)), filter });
+  const [found, error] = useLoad(load, [filter, size, version]);
+  const [pointedAt, setPointedAt] = useState(false);
+  const rows = useSteadyRows(found, pointedAt);
   const search = useRef();
   useListener(document, "keydown", (event) => {
     if (event.key === "/" && !isTyping(event)) (event.preventDefault(), search.current.focus());
   });
-  const narrow = (name) => (event) => setFilter({ ...filter, [name]: event.target.value.trim() });
+  const narrow = (name) => (event) => setFilter({ ...filter, [name]: event.target.value });
   const asked = inbox?.sessions.reduce((sum, info) => sum + info.pending.length, 0);
   const named = [
     ...(workflows ?? []).map((each) => each.name),
@@ -43,7 +48,8 @@ export function Sidebar({ page, ids, inbox, online, version, workflows }) {
       <div class="pages">
         <a href="#/" aria-current=${!page}>Workflows</a>
         <a href="#/inbox" aria-current=${page === "inbox"}>
-          Inbox ${asked > 0 && html`<span class="badge">${asked}${inbox.more && "+"}</span>`}
+          Inbox
+          ${inboxError ? html`<span class="badge failed" title="The inbox cannot be loaded.">!</span>` : asked > 0 && html`<span class="badge">${asked}${inbox.more && "+"}</span>`}
         </a>
       </div>
       <div class="filters">
@@ -52,26 +58,44 @@ export function Sidebar({ page, ids, inbox, online, version, workflows }) {
           type="search"
           placeholder="Find by id"
           aria-label="Find by id"
+          value=${filter.idPrefix}
           onInput=${narrow("idPrefix")}
         />
-        <select aria-label="Filter by workflow" onChange=${narrow("workflow")}>
+        <select aria-label="Filter by workflow" value=${filter.workflow} onChange=${narrow("workflow")}>
           <option value="">Any workflow</option>
           ${names.map((name) => html`<option key=${name} value=${name}>${name}</option>`)}
         </select>
-        <select aria-label="Filter by status" onChange=${narrow("status")}>
+        <select aria-label="Filter by status" value=${filter.status} onChange=${narrow("status")}>
           <option value="">Any status</option>
           ${STATUSES.map((status) => html`<option>${status}</option>`)}
         </select>
       </div>
-      <div class="sessions">
+      <div
+        class="sessions"
+        tabindex="-1"
+        onPointerEnter=${() => setPointedAt(true)}
+        onPointerLeave=${() => setPointedAt(false)}
+      >
         ${online && html`<${Problem} error=${error} />`}
-        ${found?.sessions.map((info) => html`<${Row} key=${info.id} info=${info} current=${ids.includes(info.id)} />`)}
-        ${found?.sessions.length === 0 && html`<${Empty}>No sessions.<//>`}
+        ${rows.map((info) => html`<${Row} key=${info.id} info=${info} current=${ids.includes(info.id)} />`)}
+        ${found && !rows.length && html`<${Empty}>No sessions.<//>`}
         ${found?.more && html`<button class="link more" onClick=${() => setSize(size + PAGE)}>Show older</button>`}
       </div>
       <footer class=${online ? "online" : "offline"} role="status">${online ? "Live" : "Reconnecting…"}</footer>
     </nav>
   `;
+}
+
+/** While the list is `pointedAt`, its rows keep their places, and only older sessions join it. */
+function useSteadyRows(found, pointedAt) {
+  const shown = useRef({ rows: [] }).current;
+  let rows = found?.sessions ?? [];
+  if (pointedAt && shown.rows.length && shown.filter === found.filter) {
+    const latest = new Map(rows.map((info) => [info.id, info]));
+    const older = rows.slice(rows.findIndex((info) => info.id === shown.rows.at(-1).id) + 1 || rows.length);
+    rows = [...shown.rows.map((info) => latest.get(info.id) ?? info), ...older];
+  }
+  return Object.assign(shown, { rows, filter: found?.filter }).rows;
 }
 
 const Row = ({ info, current }) => html`

@@ -8,9 +8,12 @@ import anyio
 import msgspec
 from starlette.responses import Response
 
-from open_scaffold import Event, EventBus, InvalidInput
-from open_scaffold_server.outlines import Outline, span_key
-from open_scaffold_server.routes.common import PageSize, route
+from open_scaffold import Event, EventBus, InvalidInput, SessionInfo
+from open_scaffold_server.inspecting.forks import ForkPreview, preview_fork
+from open_scaffold_server.inspecting.outlines import Outline
+from open_scaffold_server.inspecting.questions import QuestionDetails, question_details
+from open_scaffold_server.inspecting.spans import span_key
+from open_scaffold_server.routes.common import Given, PageSize, route
 from open_scaffold_server.routes.logs import At, LogPage, Stretch, read_log
 from open_scaffold_server.routes.streams import event_stream
 from open_scaffold_server.routing import Call
@@ -27,14 +30,32 @@ class OfSpan(Stretch, kw_only=True):
     key: str
 
 
+class OfQuestion(Given):
+    request_id: str
+
+
 @route("GET", "/inspector/api/sessions/{id}/outline", documented=False)
 async def read_outline(call: Call, id: str, query: Around) -> Outline:
     """The path through the phases up to `position`, and the calls around it."""
     info = await call.sessions.get(id)
-    position = info.length if query.position is None else query.position
-    if position > info.length:
-        raise InvalidInput(f"Session {id} has no position {position}. Give 0 to {info.length}.", session_id=id)
-    return await call.backend.outlines.at(call.sessions, info, position, query.limit)
+    position = _position(info, query)
+    return (await call.backend.outlines.index(call.sessions, info)).outline(position, query.limit)
+
+
+@route("GET", "/inspector/api/sessions/{id}/question", documented=False)
+async def read_question(call: Call, id: str, query: OfQuestion) -> QuestionDetails:
+    """What a question is about, and its answer once it has one."""
+    backend = call.backend
+    return await question_details(call.runtime, backend.outlines, backend.workflows.values(), id, query.request_id)
+
+
+@route("GET", "/inspector/api/sessions/{id}/fork", documented=False)
+async def read_fork_preview(call: Call, id: str, query: At) -> ForkPreview:
+    """What a fork at `position` would keep, and run again."""
+    info = await call.sessions.get(id)
+    index = await call.backend.outlines.index(call.sessions, info)
+    workflow = call.backend.workflows.get(info.workflow)
+    return await preview_fork(call.sessions, id, index, workflow, _position(info, query))
 
 
 @route("GET", "/inspector/api/sessions/{id}/span", documented=False)
@@ -48,6 +69,14 @@ async def read_span(call: Call, id: str, query: OfSpan) -> LogPage:
 async def follow_changes(call: Call) -> Response:
     """Which sessions have changed, in any process. `data` is a list of ids, or null for "any may have"."""
     return event_stream(_changes(call.runtime.bus))
+
+
+def _position(info: SessionInfo, query: At) -> int:
+    position = info.length if query.position is None else query.position
+    if position > info.length:
+        message = f"Session {info.id} has no position {position}. Give 0 to {info.length}."
+        raise InvalidInput(message, session_id=info.id)
+    return position
 
 
 async def _changes(bus: EventBus) -> AsyncIterator[bytes]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from anyio import to_thread
 
 from open_scaffold import Graph, Mode, RecordingNotFound, Workflow, graph
 from open_scaffold.services import ProviderStatus, RecordedPrompt, unwrap
+from open_scaffold_server.inspecting.schemas import with_time_formats
 from open_scaffold_server.openapi import document
 from open_scaffold_server.routes.common import OPERATIONS, Given, PageSize, route
 from open_scaffold_server.routing import Call
@@ -20,11 +22,15 @@ class Health(msgspec.Struct):
 
 
 class WorkflowInfo(msgspec.Struct, rename="camel"):
-    """`inputSchema` is null where the workflow declares no input type."""
+    """`inputSchema` is null where the workflow declares no input type.
+
+    `takesText` is true for such a workflow if its `start` assigns the input to a field that holds text.
+    """
 
     name: str
     version: int
     input_schema: dict[str, Any] | None
+    takes_text: bool
     graph: Graph
 
 
@@ -72,7 +78,9 @@ async def read_openapi(call: Call) -> dict[str, Any]:
 async def list_workflows(call: Call) -> Workflows:
     """The workflows that this server runs, with their graphs."""
     served = call.backend.workflows.values()
-    return Workflows([WorkflowInfo(each.name, each.version, _input_schema(each), graph(each)) for each in served])
+    return Workflows(
+        [WorkflowInfo(each.name, each.version, _input_schema(each), _takes_text(each), graph(each)) for each in served]
+    )
 
 
 @route("GET", "/providers/status")
@@ -96,7 +104,14 @@ async def delete_recordings(call: Call, query: RecordingKey) -> Forgotten:
     return Forgotten(deleted)
 
 
+def _takes_text(workflow: Workflow[Any]) -> bool:
+    field, state = getattr(workflow.start, "field", ""), workflow.initial_state
+    held = state.get(field) if isinstance(state, Mapping) else getattr(state, field, None)
+    return workflow.input is Any and isinstance(held, str)
+
+
 def _input_schema(workflow: Workflow[Any]) -> dict[str, Any] | None:
     with suppress(TypeError):  # a type that has no schema is still checked, when a session starts
-        return getattr(workflow.input, "model_json_schema", lambda: msgspec.json.schema(workflow.input))() or None
+        schema = getattr(workflow.input, "model_json_schema", lambda: msgspec.json.schema(workflow.input))()
+        return with_time_formats(schema, workflow.input) or None
     return None

@@ -1,0 +1,181 @@
+"""A session's calls and path, indexed so that the inspector can show any part of a long log without loading it."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter, OrderedDict
+from collections.abc import AsyncIterator
+from datetime import datetime
+from operator import attrgetter, itemgetter
+
+import anyio
+import msgspec
+
+from open_scaffold import Event, SessionInfo, Sessions
+from open_scaffold import events as ev
+from open_scaffold_server.inspecting.spans import Span, advance, opened_by, span_key
+
+_KEPT = 64
+"""More than the sessions on a page of the inbox, each of whose cards reads an index."""
+_PAGE = 1_000
+
+
+class Passage(msgspec.Struct):
+    """How often the session went from one phase to another. Its first phase has no `source`."""
+
+    source: str | None
+    target: str
+    count: int
+
+
+class Outline(msgspec.Struct, rename="camel"):
+    """A session at `position`. `spans` are those nearest to it, and `earlier` and `later` count the rest.
+
+    `changedAt` is the position of the last `state:updated` before it, between `previousChange` and `nextChange`.
+    `pausing` is about the end of the log: a pause was asked for, and work is still in flight.
+    """
+
+    position: int
+    phase: str | None
+    path: list[Passage]
+    spans: list[Span]
+    earlier: int
+    later: int
+    previous_change: int | None
+    changed_at: int | None
+    next_change: int | None
+    pausing: bool
+
+
+class Index:
+    def __init__(self) -> None:
+        self.length = 0
+        self.lock = anyio.Lock()
+        self.spans: list[Span] = []
+        self.by_key: dict[str, Span] = {}
+        self.completed_in: str | None = None
+        """The phase in which the session completed."""
+        self.edited_at = -1
+        """The position of the last edit that a fork made to the state."""
+        self._pausing = False
+        self._time: datetime | None = None
+        self._passages: list[tuple[int, str | None, str]] = []
+        self._changes: list[int] = []
+
+    @property
+    def first_state(self) -> int:
+        """The first position that has a state."""
+        return self._changes[0] + 1 if self._changes else self.length
+
+    def round_at(self, position: int) -> tuple[str | None, int, int]:
+        """The phase at a position, and the stretch of the log that its round takes. Before any, it is the first."""
+        if not self._passages:
+            return None, position, position
+        passed = bisect_left(self._passages, position, key=itemgetter(0))
+        if not passed:
+            return self._passages[0][2], position, position
+        entered, _, phase = self._passages[passed - 1]
+        return phase, entered + 1, self._passages[passed][0] if passed < len(self._passages) else self.length
+
+    def outline(self, position: int, limit: int) -> Outline:
+        passed = self._passages[: bisect_left(self._passages, position, key=itemgetter(0))]
+        begun = bisect_left(self.spans, position, key=attrgetter("start"))
+        # The window moves by whole strides, so that rows stay put while someone steps through the log.
+        stride = max(limit // 2, 1)
+        first = 0 if len(self.spans) <= limit else max((begun - 1 - stride // 2) // stride * stride, 0)
+        spans = self.spans[first : first + limit]
+        changes = bisect_left(self._changes, position)
+        counts = Counter(map(itemgetter(1, 2), passed))
+        return Outline(
+            position=position,
+            phase=passed[-1][2] if passed else None,
+            path=[Passage(source, target, count) for (source, target), count in counts.items()],
+            spans=spans,
+            earlier=first,
+            later=len(self.spans) - first - len(spans),
+            previous_change=self._changes[changes - 2] if changes > 1 else None,
+            changed_at=self._changes[changes - 1] if changes else None,
+            next_change=self._changes[changes] if changes < len(self._changes) else None,
+            pausing=self._pausing,
+        )
+
+    def add(self, event: Event) -> None:
+        self.length, before, self._time = event.position + 1, self._time, event.timestamp
+        match event.payload:
+            case ev.PhaseEntered(phase=phase, previous=previous):
+                self._passages.append((event.position, previous, phase))
+            case ev.PhaseRepeated(phase=phase):
+                self._passages.append((event.position, phase, phase))
+            case ev.StateUpdated(source=source):
+                self._changes.append(event.position)
+                if source == "fork":
+                    self.edited_at = event.position
+                # So that choosing a call shows the change that it made, and not the one before.
+                if (owner := self.by_key.get(span_key(event) or "")) and owner.stop == event.position:
+                    owner.stop += 1
+            case ev.WorkflowPausing() | ev.WorkflowPaused() | ev.WorkflowResumed():
+                self._pausing = isinstance(event.payload, ev.WorkflowPausing)
+            case ev.WorkflowAborted() | ev.WorkflowFailed() | ev.WorkflowCompleted():
+                self._pausing = False
+                if isinstance(event.payload, ev.WorkflowCompleted):
+                    self.completed_in = self.round_at(event.position)[0]
+                for span in self.spans:
+                    if span.ended_at is None:
+                        span.end(event, "stopped")
+            case ev.WorkflowForked() if before is not None:
+                self._pausing = False
+                self._fork(event, before)
+            case _:
+                if (key := span_key(event)) and (found := self._span(key, event)):
+                    advance(found, event)
+
+    def _fork(self, event: Event[ev.WorkflowForked], before: datetime) -> None:
+        children = event.payload.children
+        for span in self.spans:
+            span.end_period(before)  # the time until someone forked is no part of a call
+            if span.kind in ("question", "timer") and span.ended_at is None:
+                span.begin_period(event.timestamp)
+            if span.child is not None:
+                span.child, span.inherited = children.get(span.key, span.child), span.key not in children
+
+    def _span(self, key: str, event: Event) -> Span | None:
+        payload = event.payload
+        if key in self.by_key and not isinstance(payload, ev.TimerStarted):
+            return self.by_key[key]
+        if (opened := opened_by(payload)) is None:
+            return None
+        span = self.by_key[key] = Span(
+            key,
+            *opened,
+            phase=self._passages[-1][2] if self._passages else None,
+            round=len(self._passages),
+            start=event.position,
+            stop=event.position + 1,
+            item=getattr(payload, "item", None),
+        )
+        self.spans.append(span)
+        return span
+
+
+class Outlines:
+    """Keeps the indexes of the last few sessions looked at, and reads only what their logs have gained."""
+
+    def __init__(self) -> None:
+        self._indexes: OrderedDict[tuple[str, datetime], Index] = OrderedDict()
+
+    async def index(self, sessions: Sessions, info: SessionInfo) -> Index:
+        key = info.id, info.created_at  # an id can be used again once its session is deleted
+        index = self._indexes.pop(key, None) or Index()
+        self._indexes[key] = index
+        if len(self._indexes) > _KEPT:
+            self._indexes.popitem(last=False)
+        async with index.lock:
+            async for event in read_events(sessions, info.id, index.length, info.length):
+                index.add(event)
+        return index
+
+
+async def read_events(sessions: Sessions, session_id: str, start: int, stop: int) -> AsyncIterator[Event]:
+    for first in range(start, stop, _PAGE):
+        for event in await sessions.events(session_id, first, min(first + _PAGE, stop)):
+            yield event

@@ -1,0 +1,240 @@
+// One call, as far as it had come at a position: each turn's prompt, its streaming reply, and what else it logged.
+
+import { get, ownPath, sessionPath } from "../shared/api.js";
+import { count, duration, moment, shortId, spent, visible } from "../shared/format.js";
+import { useLoad } from "../shared/loading.js";
+import { sessionLink } from "../shared/places.js";
+import { classes, Empty, html, Icon, Panel, Problem, Text } from "../shared/ui.js";
+import { Value } from "../shared/values.js";
+import { useEffect, useRef, useState } from "../vendor/hooks.js";
+import { Content } from "./content.js";
+import { Failure } from "./failure.js";
+
+const STRETCH = 10_000;
+const RECENT_MESSAGES = 4;
+const RECENT_BLOCKS = 100;
+const MOST_SIDE_BY_SIDE = 6;
+const UNSHOWN = new Set(["state:updated", "child:progressed", "child:waiting", "child:resumed"]);
+
+/** `together` are the calls that were in flight side by side. They are shown in place of `span`, if there are several. */
+export function Call({ id, span, together, position, onPick, onFork }) {
+  if (!span) return html`<${Panel} name="Call"><${Empty}>No call has begun at this position.<//><//>`;
+  if (together.length > 1) return html`<${SideBySide} ...${{ id, spans: together, position, onPick }} />`;
+  const tools = html`<button title="Fork from just before this call" onClick=${() => onFork(span.start)}>
+    Fork before
+  </button>`;
+  return html`<${Panel} key=${span.start} name="Call" title=${html`<${Name} span=${span} />`} tools=${tools}
+    ><${Story} id=${id} span=${span} position=${position}
+  /><//>`;
+}
+
+const Name = ({ span: { kind, name, item } }) =>
+  html`<${Icon} name=${kind} /><span
+      >${kind === "question" ? "Question" : visible(name)}${item !== null && ` #${item}`}</span
+    >`;
+
+const SideBySide = ({ id, spans, position, onPick }) => html`
+  <${Panel} name="Call" title="${spans.length} calls side by side">
+    ${spans.slice(0, MOST_SIDE_BY_SIDE).map(
+      (span) =>
+        html`<div class="lane" key=${span.start}>
+          <button class="link" title="Show only this call" onClick=${() => onPick(span)}>
+            <${Name} span=${span} />
+          </button>
+          <div><${Story} id=${id} span=${span} position=${position} folded /></div>
+        </div>`,
+    )}
+    ${spans.length > MOST_SIDE_BY_SIDE && html`<${Empty}>Choose any of the others in the timeline.<//>`}
+  <//>
+`;
+
+function Story({ id, span, position, folded }) {
+  // A child's call can stretch over most of a long log, so more than this is read only on request.
+  const [reach, setReach] = useState(STRETCH);
+  const read = useRef({ events: [], next: span.start }).current;
+  const stop = Math.min(span.stop, span.start + reach);
+  async function readOn() {
+    while (read.next < stop) {
+      const page = await get(ownPath(id, "/span"), { key: span.key, start: read.next, stop });
+      Object.assign(read, { events: read.events.concat(page.events), next: page.next ?? stop });
+    }
+    return read.events;
+  }
+  const [events = [], error] = useLoad(readOn, [stop]);
+  const blocks = toBlocks(events.filter((event) => event.position < position));
+  const lastTurn = !folded && blocks.findLast((block) => block.payload.model);
+  const story = useStuckToEnd(span.status === "running");
+  return html`
+    <div class="padded story" ref=${story}>
+      <${Problem} error=${error} />
+      ${blocks.length > RECENT_BLOCKS && html`<p class="muted">${count(blocks.length - RECENT_BLOCKS, "earlier event")}: move the slider back to see them.</p>`}
+      ${blocks.slice(-RECENT_BLOCKS).map((block) => html`<${Block} key=${block.position} id=${id} span=${span} event=${block} open=${block === lastTurn} />`)}
+      ${stop < span.stop && html`<button class="link more" onClick=${() => setReach(reach + STRETCH)}>Read further</button>`}
+    </div>
+  `;
+}
+
+/** Follows streaming text down, unless the reader has scrolled away from the end. */
+function useStuckToEnd(streaming) {
+  const story = useRef();
+  const body = story.current?.parentElement;
+  const atEnd = body && body.scrollHeight - body.scrollTop - body.clientHeight < 40;
+  useEffect(() => {
+    if (streaming && atEnd) body.scrollTop = body.scrollHeight;
+  });
+  return story;
+}
+
+/** Joins each run of deltas. A whole reply takes the place of its streamed text, and a new attempt voids it. */
+function toBlocks(events) {
+  let blocks = [];
+  const streams = new Map();
+  for (const event of events) {
+    const { name, payload } = event;
+    if (name.endsWith(":delta") && "delta" in payload) {
+      const key = `${name} ${payload.call} ${payload.turn} ${payload.attempt}`;
+      if (!streams.has(key)) blocks.push(streams.set(key, { ...event, text: "", streaming: true }).get(key));
+      streams.get(key).text += payload.delta;
+    } else if (!UNSHOWN.has(name)) {
+      if (/^(agent|child):/.test(name)) {
+        const replied = name === "agent:replied" || name === "agent:completed";
+        for (const stream of streams.values())
+          Object.assign(stream, { streaming: false, void: !replied && name.startsWith("agent:") });
+        if (replied) blocks = blocks.filter((block) => block.name !== "text:delta" || block.void);
+        streams.clear();
+      }
+      if (name === "progress:updated" && blocks.at(-1)?.name === name) blocks.pop();
+      blocks.push(event);
+    }
+  }
+  return blocks;
+}
+
+const Part = ({ label, note, style, children }) =>
+  html`<div class=${classes("part", style)}>
+    <h3>${label} <small>${note}</small></h3>
+    ${children}
+  </div>`;
+
+function Block({ id, span, event, open }) {
+  const { name, payload } = event;
+  const figures = [payload.durationMs && duration(payload.durationMs), spent(payload.usage)]
+    .filter(Boolean)
+    .join(" · ");
+  const part = (label, value, note = figures) => html`<${Part} ...${{ label, note }}><${Value} value=${value} /><//>`;
+  const prose = (label, value, note, style) =>
+    html`<${Part} ...${{ label, note, style }}
+      >${typeof value === "string" ? html`<${Text} text=${value} />` : html`<${Value} value=${value} />`}<//
+    >`;
+  const attempt = payload.attempt > 1 ? `attempt ${payload.attempt}` : "";
+  if (event.text !== undefined) {
+    const note = event.void ? "discarded" : payload.call.includes("/") ? payload.agent : "";
+    return html`<${Part}
+      label=${name === "text:delta" ? "Reply" : "Thinking"}
+      note=${note}
+      style=${classes(name === "text:delta" ? "assistant" : "thinking", event.void && "void")}
+    >
+      <${Text} class=${event.streaming && "streaming"} text=${event.text} most=${Infinity} />
+    <//>`;
+  }
+  if (payload.error)
+    return html`<${Part}
+      label=${name.endsWith(":retried") ? "Failed, and is tried again" : "Failed"}
+      note=${payload.error.code}
+      style="error"
+      ><${Failure} error=${payload.error} open=${name.endsWith(":failed")}
+    /><//>`;
+  switch (name) {
+    case "agent:started":
+    case "agent:continued":
+      return html`<${Turn} id=${id} event=${event} attempt=${attempt} open=${open} />`;
+    case "agent:replied":
+      return html`
+        <${Part} label="Reply" note=${figures} style="assistant"
+          ><${Content} content=${payload.text ?? ""} calls=${payload.toolCalls}
+        /><//>
+        ${payload.feedback && prose("Sent back", payload.feedback, "", "error")}
+      `;
+    case "agent:completed":
+      return html`
+        ${prose("Reply", payload.output, figures, "assistant")}
+        ${
+          payload.text &&
+          html`<details>
+            <summary>Raw text</summary>
+            <${Text} text=${payload.text} />
+          </details>`
+        }
+      `;
+    case "step:started":
+      return html`<p class="muted">Started ${moment(event.timestamp)} ${attempt}</p>`;
+    case "step:completed":
+      return part("Output", payload.output);
+    case "tool:called":
+      return part("Arguments", payload.arguments, attempt);
+    case "tool:result":
+      return html`<${Part} label="Result" note=${figures} style=${payload.isError && "error"}
+        ><${Content} content=${payload.content}
+      /><//>`;
+    case "input:requested":
+      return html`${prose("Asked", payload.prompt, payload.type)}${(payload.options ?? payload.data) != null && part(payload.options ? "Options" : "With", payload.options ?? payload.data)}`;
+    case "input:response":
+      return part(
+        "Answer",
+        payload.answer,
+        payload.timedOut ? "the default, as time ran out" : payload.by && `by ${payload.by}`,
+      );
+    case "child:started":
+      return part(
+        "Input",
+        payload.input ?? null,
+        html`<a href=${sessionLink(span.child)}
+          >Open ${span.inherited && "the original's "}child ${shortId(span.child)}</a
+        >`,
+      );
+    case "child:completed":
+      return part("The child's state", payload.state);
+    case "progress:updated":
+      return html`<${Part} label="Progress" note=${visible(payload.message ?? "")}
+        ><progress value=${payload.fraction}
+      /><//>`;
+    case "timer:started":
+      return html`<p class="muted">Sleeps until ${moment(payload.wakeAt)}</p>`;
+    case "timer:fired":
+      return html`<p class="muted">Woke ${moment(event.timestamp)}</p>`;
+    default:
+      return part(name, payload.data ?? null);
+  }
+}
+
+function Turn({ id, event: { payload, position }, attempt, open: latest }) {
+  const [chosen, setOpen] = useState(null);
+  const open = chosen ?? latest;
+  return html`
+    <button class="branch turn" aria-expanded=${open} onClick=${() => setOpen(!open)}>
+      Prompt, turn ${payload.turn ?? 1} <span class="muted">${payload.model} ${attempt}</span>
+    </button>
+    ${open && html`<${Prompt} id=${id} position=${position} />`}
+  `;
+}
+
+function Prompt({ id, position }) {
+  const [prompt, error] = useLoad(() => get(sessionPath(id, "/prompt"), { position }), []);
+  const [whole, setWhole] = useState(false);
+  if (!prompt) return html`<${Problem} error=${error} />`;
+  const hidden = whole ? 0 : Math.max(prompt.messages.length - RECENT_MESSAGES, 0);
+  return html`
+    <div class="prompt">
+      ${prompt.system && html`<${Part} label="system"><${Text} text=${prompt.system} most=${600} /><//>`}
+      ${hidden > 0 && html`<button class="link" onClick=${() => setWhole(true)}>${count(hidden, "earlier message")}</button>`}
+      ${prompt.messages
+        .slice(hidden)
+        .map(
+          (message) =>
+            html`<${Part} label=${message.role} style=${message.is_error && "error"}
+              ><${Content} content=${message.content} calls=${message.tool_calls}
+            /><//>`,
+        )}
+    </div>
+  `;
+}

@@ -1,0 +1,75 @@
+// The calls around a position, round by round, each with a bar for when it ran.
+
+import { count, dollars, duration, number, tokens, visible } from "../shared/format.js";
+import { classes, Empty, html, Icon, useCurrentInSight } from "../shared/ui.js";
+
+const LONGEST_MS = 60_000;
+
+const isWork = (span) => span.kind !== "question" && span.kind !== "timer";
+
+/** In the order they began, but each tool under its agent, whose call is the first two parts of its own. */
+function nested(spans) {
+  const starts = new Map(spans.map((span) => [span.key, span.start]));
+  const place = (span) => (span.kind === "tool" && starts.get(span.key.split(".", 2).join("."))) || span.start;
+  return spans.toSorted((a, b) => place(a) - place(b));
+}
+
+/**
+ * Maps a time to a share of the width, so that a night's wait does not flatten every bar. A stretch takes room only
+ * while some call is at work, and never more than `LONGEST_MS`.
+ */
+function scale(spans, periods) {
+  const works = spans.filter(isWork).flatMap(periods);
+  const times = [...new Set(spans.flatMap(periods).flat())].sort((a, b) => a - b);
+  const isBusy = (time) => works.some(([from, to]) => from < time && time <= to);
+  const offsets = new Map();
+  let total = 0;
+  times.forEach((time, index) => {
+    if (index && isBusy(time)) total += Math.min(time - times[index - 1], LONGEST_MS);
+    offsets.set(time, total);
+  });
+  return (time) => (100 * (offsets.get(time) ?? total)) / (total || 1);
+}
+
+export function Timeline({ info, outline: { spans, earlier, later, position }, current, onPick, seek }) {
+  const list = useCurrentInSight(current?.start, info.status === "running" && position === info.length);
+  if (!spans.length) return html`<${Empty}>No calls yet.<//>`;
+  const now = ["running", "waiting"].includes(info.status) ? Date.now() : Date.parse(info.updatedAt);
+  const periods = (span) => span.periods.map(({ start, end }) => [Date.parse(start), end ? Date.parse(end) : now]);
+  const share = scale(spans, periods);
+  const bar = ([from, to]) => html`<i style=${{ left: `${share(from)}%`, width: `${share(to) - share(from)}%` }} />`;
+  const rows = nested(spans).map((span, index, ordered) => {
+    const status = span.status === "running" ? info.status : span.status;
+    const style = classes("span", span.kind, status, span.start >= position && "ahead");
+    return html`
+      <li key=${span.start}>
+        ${span.round !== ordered[index - 1]?.round && html`<h3>${span.phase}</h3>`}
+        <button class=${style} aria-current=${span === current} onClick=${() => onPick(span)}>
+          <${Icon} name=${span.kind} />
+          <span class="name">
+            ${visible(span.name)} ${span.item !== null && html` <small>#${span.item}</small>`}
+            ${span.attempts > 1 && html` <small class="flag">${count(span.attempts, "attempt")}</small>`}
+            ${status !== "completed" && html` <small class="flag">${status}</small>`}
+          </span>
+          <span class="bar">${periods(span).map(bar)}</span>
+          <span class="figure">${duration(periods(span).reduce((sum, [from, to]) => sum + to - from, 0))}</span>
+          <span class="detail">
+            <span class=${classes("preview", status === "running" && "growing")}
+              ><span>${visible(span.preview)}</span></span
+            >
+            <span class="figure usage"
+              >${tokens(span.usage) > 0 && `${number(tokens(span.usage))} tok ${dollars(span.usage.usd)}`}</span
+            >
+          </span>
+        </button>
+      </li>
+    `;
+  });
+  return html`
+    ${earlier > 0 && html`<button class="link more" onClick=${() => seek(spans[0].start)}>${count(earlier, "earlier call")}</button>`}
+    <ol class="timeline" ref=${list}>
+      ${rows}
+    </ol>
+    ${later > 0 && html`<button class="link more" onClick=${() => seek(spans.at(-1).start + 1)}>${count(later, "later call")}</button>`}
+  `;
+}
