@@ -18,7 +18,7 @@ from open_scaffold.engine.machine.cursor import Call
 from open_scaffold.engine.machine.user_code import from_elsewhere
 
 _on_threads: list[str] = []
-"""The keys of the calls whose threads are alive. A thread cannot be stopped, and may outlive its resources."""
+"""The keys of the calls whose threads are alive. A thread cannot be stopped, and may outlive its runtime."""
 
 
 async def invoke(
