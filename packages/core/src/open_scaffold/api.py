@@ -31,7 +31,21 @@ async def run(
     metadata: Mapping[str, Any] | None = None,
     budget: Budget | None = None,
 ) -> WorkflowResult[S]:
-    """Run until the session ends, is paused, or asks a question that `observer` does not answer. Raises a failure."""
+    """Run a workflow until its session ends, is paused, or asks a question that `observer` does not answer.
+
+    At such a question, the result has the status `waiting`. A phase's `sleep` is waited out. If the session fails, its
+    error is raised, and carries the `session_id`.
+
+    Args:
+        workflow: The workflow to run.
+        input: The value that the workflow's `start` gets.
+        runtime: The runtime to run on. Without one, the call opens the default one, as `open_runtime()` does.
+        observer: An object with any of the methods of `WorkflowObserver`.
+        session_id: The session's id, by default a new one. A session that exists is continued, unless it has another
+            workflow or input, which raises `SessionExists`.
+        metadata: Labels that are stored with the session. `Sessions.list()` can filter by them.
+        budget: A `Budget` that replaces the workflow's.
+    """
     effect = execute_workflow(
         workflow, input, session_id=session_id, observer=observer, metadata=metadata, budget=budget
     )
@@ -46,7 +60,10 @@ async def resume(
     observer: object = None,
     budget: Budget | None = None,
 ) -> WorkflowResult[S]:
-    """Like `run`, for a stored session, a failed one included. `budget` replaces the workflow's from now on."""
+    """Continue a stored session, also one that failed. It returns and raises as `run()` does.
+
+    `budget` replaces the workflow's from now on.
+    """
     policy = RunPolicy(must_exist=True)
     effect = execute_workflow(workflow, session_id=session_id, observer=observer, budget=budget, _policy=policy)
     return await _perform(effect, runtime)
@@ -63,7 +80,12 @@ async def execute(
     metadata: Mapping[str, Any] | None = None,
     budget: Budget | None = None,
 ) -> AsyncIterator[Execution[S]]:
-    """Run in the background while the block reads its events and answers its questions. Leaving early pauses it."""
+    """Run a workflow in the background, while the block reads its events and answers its questions.
+
+    Use it as `async with execute(workflow, input) as execution`, which gives an `Execution`. The arguments are those of
+    `run()`. It waits out a `sleep`, and unlike `run()` it also waits at a question that nobody has answered. Leaving
+    the block early pauses the session.
+    """
 
     def effect(policy: RunPolicy) -> Effect[S]:
         return execute_workflow(

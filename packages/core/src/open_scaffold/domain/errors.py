@@ -249,6 +249,7 @@ class AgentError(ScaffoldError):
 
     @property
     def agent(self) -> str:
+        """The name of the agent that failed."""
         return str(self.details.get("name", ""))
 
 
@@ -259,6 +260,7 @@ class StepError(ScaffoldError):
 
     @property
     def step(self) -> str:
+        """The name of the step that failed."""
         return str(self.details.get("name", ""))
 
 
@@ -304,7 +306,7 @@ def nearest(wrong: object, valid: Iterable[str], likeness: float = 0.5) -> str |
 
 
 def suggest(wrong: object, valid: Iterable[str]) -> str:
-    """The sentence that follows "there is no such name"."""
+    """Return the sentence that follows "there is no such name": the nearest valid name, or the names to choose from."""
     names = list(valid)
     if (name := nearest(wrong, names)) is not None:
         return f"Did you mean {name!r}?"

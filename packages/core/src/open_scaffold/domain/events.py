@@ -23,6 +23,8 @@ PAYLOADS: dict[str, type[Payload]] = {}
 
 
 class Payload(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
+    """The base of every event's payload. `event_name` is the name of the events that carry it."""
+
     event_name: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
@@ -60,6 +62,8 @@ def decode_event(data: bytes | str) -> Event:
 
 
 class WorkflowStarted(Payload, frozen=True):
+    """The first event of every log. `parent` is the id of the session whose child this is."""
+
     event_name = "workflow:started"
     workflow: str
     input: Any = None
@@ -82,10 +86,14 @@ class WorkflowConfigured(Payload, frozen=True):
 
 
 class WorkflowCompleted(Payload, frozen=True):
+    """The session has reached a terminal phase, and is over."""
+
     event_name = "workflow:completed"
 
 
 class WorkflowFailed(Payload, frozen=True):
+    """The session has failed with an error that no handler took. It can be resumed."""
+
     event_name = "workflow:failed"
     error: dict[str, Any]
     unfinished: list[str] = []
@@ -99,10 +107,14 @@ class WorkflowPausing(Payload, frozen=True):
 
 
 class WorkflowPaused(Payload, frozen=True):
+    """The work in flight has finished, and the session is paused."""
+
     event_name = "workflow:paused"
 
 
 class WorkflowResumed(Payload, frozen=True):
+    """A session that had stopped goes on."""
+
     event_name = "workflow:resumed"
     crashes: int = 0
     """How often in a row a worker has died under the session, with no progress between."""
@@ -117,6 +129,8 @@ class WorkflowCrashed(Payload, frozen=True):
 
 
 class WorkflowAborted(Payload, frozen=True):
+    """The session was ended for good."""
+
     event_name = "workflow:aborted"
     reason: str = ""
     unfinished: list[str] = []
@@ -134,6 +148,8 @@ class WorkflowForked(Payload, frozen=True):
 
 
 class PhaseEntered(Payload, frozen=True):
+    """The session enters `phase`, coming from `previous`."""
+
     event_name = "phase:entered"
     phase: str
     previous: str | None = None
@@ -147,12 +163,16 @@ class PhaseRepeated(Payload, frozen=True):
 
 
 class PhaseExited(Payload, frozen=True):
+    """The session leaves `phase` for `next`."""
+
     event_name = "phase:exited"
     phase: str
     next: str
 
 
 class FanoutStarted(Payload, frozen=True):
+    """`for_each` has given the round's items."""
+
     event_name = "fanout:started"
     items: list[Any]
     shapes: list[Any] = []
@@ -161,12 +181,16 @@ class FanoutStarted(Payload, frozen=True):
 
 
 class TimerStarted(Payload, frozen=True):
+    """The phase sleeps until `wake_at`. With `repeat`, it then takes another round."""
+
     event_name = "timer:started"
     wake_at: datetime
     repeat: bool = False
 
 
 class TimerFired(Payload, frozen=True):
+    """The phase's sleep is over."""
+
     event_name = "timer:fired"
 
 
@@ -185,6 +209,8 @@ class StateUpdated(Payload, frozen=True):
 
 
 class SignalReceived(Payload, frozen=True):
+    """A signal has arrived. `on_signal` gets it between rounds."""
+
     event_name = "signal:received"
     value: Any = None
 
@@ -198,6 +224,8 @@ class SignalDropped(Payload, frozen=True):
 
 
 class InputRequested(Payload, frozen=True):
+    """A question is put to a person."""
+
     event_name = "input:requested"
     id: str
     type: QuestionType
@@ -214,10 +242,13 @@ class InputRequested(Payload, frozen=True):
 
     @property
     def request(self) -> InputRequest:
+        """The question, as an observer and `pending` show it."""
         return InputRequest(self.id, self.type, self.prompt, self.options, self.schema, self.data, self.deadline)
 
 
 class InputResponse(Payload, frozen=True):
+    """A question is answered. With `timed_out`, its deadline passed and the answer is its default."""
+
     event_name = "input:response"
     id: str
     answer: Any
@@ -227,6 +258,8 @@ class InputResponse(Payload, frozen=True):
 
 
 class StepStarted(Payload, frozen=True):
+    """An attempt at a step begins."""
+
     event_name = "step:started"
     call: str
     step: str
@@ -235,6 +268,8 @@ class StepStarted(Payload, frozen=True):
 
 
 class StepCompleted(Payload, frozen=True):
+    """A step has returned `output`."""
+
     event_name = "step:completed"
     call: str
     step: str
@@ -245,6 +280,8 @@ class StepCompleted(Payload, frozen=True):
 
 
 class StepRetried(Payload, frozen=True):
+    """An attempt at a step has failed, and the next begins at `wake_at`."""
+
     event_name = "step:retried"
     call: str
     step: str
@@ -255,6 +292,8 @@ class StepRetried(Payload, frozen=True):
 
 
 class StepFailed(Payload, frozen=True):
+    """A step has failed, and is not retried."""
+
     event_name = "step:failed"
     call: str
     step: str
@@ -330,6 +369,8 @@ class AgentCompleted(Payload, frozen=True):
 
 
 class AgentRetried(Payload, frozen=True):
+    """An attempt at a turn has failed, and the next begins at `wake_at`."""
+
     event_name = "agent:retried"
     call: str
     agent: str
@@ -341,6 +382,8 @@ class AgentRetried(Payload, frozen=True):
 
 
 class AgentFailed(Payload, frozen=True):
+    """An agent's call has failed, and is not retried."""
+
     event_name = "agent:failed"
     call: str
     agent: str
@@ -363,10 +406,14 @@ class Delta(Payload, frozen=True):
 
 
 class TextDelta(Delta, frozen=True):
+    """A piece of the text of a model's reply."""
+
     event_name = "text:delta"
 
 
 class ThinkingDelta(Delta, frozen=True):
+    """A piece of a model's thinking."""
+
     event_name = "thinking:delta"
 
 
@@ -394,6 +441,8 @@ class ToolResult(Payload, frozen=True):
 
 
 class ToolRetried(Payload, frozen=True):
+    """An attempt at a tool call has failed, and the next begins at `wake_at`."""
+
     event_name = "tool:retried"
     call: str
     tool: str
@@ -403,6 +452,8 @@ class ToolRetried(Payload, frozen=True):
 
 
 class ChildStarted(Payload, frozen=True):
+    """A subflow begins, as the child session `session_id`."""
+
     event_name = "child:started"
     call: str
     workflow: str
@@ -413,6 +464,8 @@ class ChildStarted(Payload, frozen=True):
 
 
 class ChildResumed(Payload, frozen=True):
+    """A child that had stopped goes on."""
+
     event_name = "child:resumed"
     call: str
 
@@ -427,6 +480,8 @@ class ChildProgressed(Payload, frozen=True):
 
 
 class ChildWaiting(Payload, frozen=True):
+    """A child waits for answers to the questions `pending`, or until `wake_at`."""
+
     event_name = "child:waiting"
     call: str
     pending: list[str] = []
@@ -434,6 +489,8 @@ class ChildWaiting(Payload, frozen=True):
 
 
 class ChildCompleted(Payload, frozen=True):
+    """A child has completed, and `state` is its final state."""
+
     event_name = "child:completed"
     call: str
     workflow: str
@@ -453,6 +510,8 @@ class ChildMigrated(Payload, frozen=True):
 
 
 class ChildFailed(Payload, frozen=True):
+    """A child has failed."""
+
     event_name = "child:failed"
     call: str
     workflow: str
@@ -462,6 +521,8 @@ class ChildFailed(Payload, frozen=True):
 
 
 class Progress(Payload, frozen=True):
+    """A step or tool has reported its progress, through `context().progress`."""
+
     event_name = "progress:updated"
     call: str
     fraction: float

@@ -36,12 +36,15 @@ class GraphEdge(msgspec.Struct, frozen=True):
 
 
 class Graph(msgspec.Struct, frozen=True):
+    """A workflow's phases and the routes between them, as `graph()` finds them."""
+
     workflow: str
     start: str
     phases: list[GraphPhase]
     edges: list[GraphEdge]
 
     def to_mermaid(self) -> str:
+        """Return the graph as the text of a Mermaid flowchart."""
         ids = {phase.name: f"p{number}" for number, phase in enumerate(self.phases)}
         lines = ["flowchart TD", f'start((" ")) --> {ids[self.start]}']
         for phase in self.phases:
@@ -56,7 +59,7 @@ class Graph(msgspec.Struct, frozen=True):
 
 
 def graph(workflow: Workflow[Any]) -> Graph:
-    """The phases and the routes between them. No callback is called."""
+    """Return the `Graph` of a workflow's phases and the routes between them. No callback is called."""
     phases, edges = [], []
     for name, phase in workflow.phases.items():
         works = [GraphWork(work.kind, work.name) for work in phase.works]

@@ -23,6 +23,7 @@ class Image(msgspec.Struct, frozen=True, tag="image"):
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str = "image/png") -> Image:
+        """Make an image part that carries the bytes in a `data:` URL."""
         return cls(_data_url(data, media_type))
 
 
@@ -35,6 +36,7 @@ class File(msgspec.Struct, frozen=True, tag="file", omit_defaults=True):
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str, name: str | None = None) -> File:
+        """Make a file part that carries the bytes in a `data:` URL."""
         return cls(_data_url(data, media_type), media_type, name)
 
 
@@ -66,6 +68,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
     @property
     def text(self) -> str:
+        """The message's text, without its images and files."""
         if isinstance(self.content, str):
             return self.content
         return "\n".join(part.text for part in self.content if isinstance(part, Text))

@@ -11,12 +11,22 @@ from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.usage import Budget, Usage
 
 Status = Literal["queued", "running", "waiting", "paused", "interrupted", "completed", "failed", "aborted"]
+"""Where a session stands.
+
+- `queued`: it is ready, and nobody runs it yet.
+- `running`: a live process is writing it.
+- `waiting`: it needs an answer, or a timer to fire.
+- `paused`: it was paused, or is a new fork.
+- `interrupted`: it was running, and its process is gone.
+- `failed`: it raised an error that no handler took. It can be resumed.
+- `completed` and `aborted`: it is over, and can only be forked.
+"""
 
 FINAL: frozenset[Status] = frozenset({"completed", "aborted"})
 """Nothing follows these."""
 
 ENDED: frozenset[Status] = FINAL | {"failed"}
-"""Nothing follows these unless someone resumes the session."""
+"""The statuses of a session that has ended. Nothing follows them unless someone resumes the session."""
 
 
 class SessionInfo(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):

@@ -21,6 +21,7 @@ class Usage(msgspec.Struct, metaclass=StructDefinition, frozen=True, rename="cam
 
     @property
     def tokens(self) -> int:
+        """The input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 class Runtime:
-    """Made by `open_runtime`."""
+    """The open database and services that sessions run on, as `open_runtime()` gives them."""
 
     def __init__(
         self,
@@ -51,13 +51,17 @@ class Runtime:
         self.tasks = tasks
         """Tasks started here end with the runtime."""
         self.store = store
+        """The `EventStore` that holds the logs."""
         self.bus = bus
+        """The `EventBus` that tells this process of new events."""
         self.snapshots = snapshots
         self.clock = clock
+        """The `Clock` that sleeps, deadlines and backoff run on."""
         self.services = services
         self.model = model
         log = Log(store, bus, clock, History(store, snapshots))
         self.sessions = Sessions(log)
+        """The `Sessions` of this runtime's store."""
         self._quarantine = Quarantine()
         self._resources = Resources(
             log=log,
@@ -72,14 +76,17 @@ class Runtime:
 
     @property
     def providers(self) -> ProviderRegistry:
+        """The registry that finds the provider for a model string."""
         return self._resources.models.providers
 
     @property
     def recorder(self) -> ProviderRecorder:
+        """The service that keeps model replies for playback."""
         return self._resources.models.recordings.recorder
 
     @property
     def mode(self) -> Mode:
+        """Whether models are called or their recordings are played."""
         return self._resources.models.recordings.mode
 
     async def advance(
@@ -105,7 +112,13 @@ class Runtime:
     ) -> AbstractAsyncContextManager[Worker]:
         """Run those workflows' sessions as they become ready: queued, answered, due or interrupted.
 
-        On leaving the block, work in flight has `grace` to finish. What is cancelled then runs again later.
+        Use it as `async with runtime.worker(workflows)`.
+
+        Args:
+            workflows: The workflows whose sessions it runs.
+            concurrency: How many sessions it runs at once.
+            grace: How long the work in flight has to finish on leaving the block. What is cancelled then runs again
+                later.
         """
         return working(
             self._resources, self.advance, workflows, concurrency, optional_seconds("The worker", "grace", grace)

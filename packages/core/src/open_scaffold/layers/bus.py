@@ -10,7 +10,10 @@ logger = logging.getLogger("open_scaffold")
 
 
 class EventBusLive:
-    """Calls listeners in the order they subscribed, those of one session before those of all."""
+    """The event bus within one process.
+
+    It calls listeners in the order that they subscribed, those of one session before those of all sessions.
+    """
 
     def __init__(self) -> None:
         self._listeners: dict[str | None, dict[object, Listener]] = {}

@@ -64,9 +64,10 @@ class _Session:
 
 
 class InMemoryEventStore:
-    """Needs no set-up or closing. Runtimes may share one, in turn or at once on one event loop.
+    """An event store in memory, which needs no set-up or closing.
 
-    It cannot tell those runtimes apart, so `watch` reports every change, the watcher's own included.
+    Runtimes may share one, in turn or at once on one event loop. It cannot tell those runtimes apart, so `watch`
+    reports every change, the watcher's own included.
     """
 
     def __init__(self) -> None:

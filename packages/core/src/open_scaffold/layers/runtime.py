@@ -53,11 +53,25 @@ async def open_runtime(
     recorder: ProviderRecorder | None = None,
     clock: Clock | None = None,
 ) -> AsyncIterator[Runtime]:
-    """Open a runtime on `database`: by default `SCAFFOLD_DATABASE`, else `./scaffold.db`.
+    """Open a `Runtime`, for as long as the block: `async with open_runtime() as runtime`.
 
-    `model` replaces every agent's model. With your own `store` and no `database`, snapshots and recordings
-    are kept in memory. `services` is closed with the runtime. Text that matches a regular expression in
-    `ignore_in_recordings`, such as a new id or date, does not decide which recording is played.
+    Args:
+        database: A path or an address. It defaults to `SCAFFOLD_DATABASE`, or else to `./scaffold.db`.
+        providers: A `Provider` for each model string or prefix, besides the built-in ones.
+        mode: Whether models are called or their recordings are played. See `Mode`.
+        recordings: A folder to keep the recordings in. By default they are in the database.
+        ignore_in_recordings: Regular expressions for text that differs on each run, such as a new id or date. Text that
+            matches does not decide which recording is played.
+        model: A model string that replaces every agent's model.
+        limits: A `Limit` for each model string or prefix.
+        prices: A `Price` for each model string or prefix.
+        services: An `svcs.Registry` for `context().services`. It is closed with the runtime.
+        lock_timeout: How long a locked database is waited for.
+        store: Your own `EventStore`. With it and no `database`, snapshots and recordings are kept in memory.
+        bus: Your own `EventBus`.
+        snapshots: Your own `StateSnapshotStore`.
+        recorder: Your own `ProviderRecorder`, in place of `recordings`.
+        clock: Your own `Clock`.
     """
     check_mode(mode)
     if recordings is not None and recorder is not None:

@@ -37,7 +37,7 @@ _WANTS_THINKING = re.compile(r"Expected `?thinking|must start with a thinking bl
 
 
 class AnthropicProvider(HostedProvider):
-    """`AnthropicProvider(api_key=, base_url=)`; other keywords go to `anthropic.AsyncAnthropic`."""
+    """Anthropic's Messages API. Keywords besides `api_key` and `base_url` go to `anthropic.AsyncAnthropic`."""
 
     _name = "anthropic"
     _sdk = "anthropic"

@@ -41,7 +41,10 @@ _KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUT
 
 
 class ClaudeCodeProvider:
-    """Keywords are those of `claude_agent_sdk.ClaudeAgentOptions`. An agent's `options` are laid over them."""
+    """Runs Claude Code as the model.
+
+    Keywords are those of `claude_agent_sdk.ClaudeAgentOptions`. An agent's `options` are laid over them.
+    """
 
     def __init__(self, **options: Any) -> None:
         self._options = options

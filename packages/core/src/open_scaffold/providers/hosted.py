@@ -128,6 +128,7 @@ class HostedProvider(ABC):
             return Failure(without_secret(with_usage(error, await self._billed(request, turn, turn.usage)), key))
 
     async def aclose(self) -> None:
+        """Close the connection to the host. A later call opens a new one."""
         connection = self._connection.get(None)
         if connection and connection.client:
             client, connection.client = connection.client, None

@@ -10,7 +10,10 @@ Listener = Callable[[str, Sequence[Event]], None]
 
 
 class EventBus(Protocol):
-    """The bus is only a short cut: a reader that sees a gap reads the store."""
+    """Tells the readers in this process of committed events.
+
+    The bus is only a short cut: a reader that sees a gap reads the store.
+    """
 
     def publish(self, session_id: str, events: Sequence[Event]) -> None:
         """Tell the listeners, without waiting. No events means: the session changed, look in the store."""

@@ -5,7 +5,10 @@ from typing import Protocol
 
 
 class Clock(Protocol):
+    """The time that sleeps, deadlines and backoff run on."""
+
     def now(self) -> datetime:
         """The present, with a time zone."""
 
-    async def sleep_until(self, when: datetime) -> None: ...
+    async def sleep_until(self, when: datetime) -> None:
+        """Return once the clock has reached `when`."""

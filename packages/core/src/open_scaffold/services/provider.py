@@ -13,7 +13,10 @@ Stream = Callable[[StreamChunk | ToolActivity], None]
 
 
 class Provider(Protocol):
-    """An `aclose()` method, if there is one, is awaited when the runtime that made the provider closes."""
+    """Answers a model turn.
+
+    If it has an `aclose()` method, that is awaited when the runtime that made the provider closes.
+    """
 
     async def complete(self, request: ModelRequest, stream: Stream) -> Result[Reply, ScaffoldError]:
         """Run one turn, with no retries. Tokens that a failed turn used go in the error's `details["usage"]`."""

@@ -36,6 +36,8 @@ class RecordedPrompt(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class ProviderRecorder(Protocol):
+    """Keeps model replies, so that they can be played back."""
+
     async def save(self, request: ModelRequest, recording: Recording) -> Result[None, ScaffoldError]:
         """Keep a reply, replacing one of the same key, take and order. It need not be flushed on return."""
 

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def unwrap(result: Result[T, ScaffoldError]) -> T:
-    """The value, or the typed error itself raised (`Result.unwrap` would wrap it)."""
+    """Return a `Result`'s value, or raise its error as it is. `Result.unwrap` would wrap the error in another."""
     if isinstance(result, Success):
         return result.unwrap()  # type: ignore[no-any-return]
     raise result.failure()

@@ -90,9 +90,11 @@ class EventStore(Protocol):
     ) -> Result[builtins.list[Event], ScaffoldError]:
         """The events from `start` up to `stop`, as fresh objects. Shared ones carry this session's id."""
 
-    async def get(self, session_id: str) -> Result[SessionInfo, ScaffoldError]: ...
+    async def get(self, session_id: str) -> Result[SessionInfo, ScaffoldError]:
+        """Return the session's summary."""
 
-    async def list(self, query: SessionQuery) -> Result[builtins.list[SessionInfo], ScaffoldError]: ...
+    async def list(self, query: SessionQuery) -> Result[builtins.list[SessionInfo], ScaffoldError]:
+        """Return the summaries of the sessions that match the query, newest first."""
 
     async def ready(self, workflows: Collection[str], now: datetime, limit: int) -> Result[Ready, ScaffoldError]:
         """Of those workflows' sessions that have no parent and no live lease: the queued, the interrupted,
@@ -121,9 +123,11 @@ class EventStore(Protocol):
 class StateSnapshotStore(Protocol):
     """A cache of opaque values by session, kind and position. Anything in it may be lost."""
 
-    async def save(self, session_id: str, kind: str, position: int, data: bytes) -> Result[None, ScaffoldError]: ...
+    async def save(self, session_id: str, kind: str, position: int, data: bytes) -> Result[None, ScaffoldError]:
+        """Keep a snapshot of that kind, taken at that position of the session's log."""
 
     async def load(self, session_id: str, kind: str, at_most: int) -> Result[tuple[int, bytes] | None, ScaffoldError]:
         """The position and data of the latest snapshot at or before `at_most`."""
 
-    async def delete(self, session_id: str) -> Result[None, ScaffoldError]: ...
+    async def delete(self, session_id: str) -> Result[None, ScaffoldError]:
+        """Forget every snapshot of the session."""

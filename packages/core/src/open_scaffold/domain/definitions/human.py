@@ -1,4 +1,8 @@
-"""The four questions that a phase can put to a person. With a `timeout`, `default` is the answer once it passes."""
+"""The four questions that a phase can put to a person.
+
+A question's prompt, options and initial value may be functions of the state. `timeout` and `default` go together: once
+the timeout passes, the default is the answer.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +44,7 @@ class Question:
 
 @factory
 def approval(prompt: Wording, *, timeout: Duration | None = None, default: bool | Any = UNSET) -> Question:
-    """Yes or no. The answer is a `bool`."""
+    """Ask for a yes or a no. The answer is a `bool`."""
     return _question("approval", prompt, bool, timeout, default)
 
 
@@ -52,7 +56,7 @@ def choice(
     timeout: Duration | None = None,
     default: Any = UNSET,
 ) -> Question:
-    """One of `options`. The answer is that option."""
+    """Ask for one of `options`. The answer is that option."""
     if isinstance(options, Iterable) and not isinstance(options, str):
         options = pvector(options)
         if not options:
@@ -68,7 +72,7 @@ def choice(
 
 @factory
 def freeform(prompt: Wording, *, timeout: Duration | None = None, default: str | Any = UNSET) -> Question:
-    """Any text. The answer is a `str`."""
+    """Ask for any text. The answer is a `str`."""
     return _question("freeform", prompt, str, timeout, default)
 
 
@@ -76,7 +80,7 @@ def freeform(prompt: Wording, *, timeout: Duration | None = None, default: str |
 def form(
     prompt: Wording, *, output: Any, initial: Any = None, timeout: Duration | None = None, default: Any = UNSET
 ) -> Question:
-    """A value of the type `output`, filled in from `initial`: a value, or a function of the state."""
+    """Ask for a value of the type `output`. The form starts out filled in from `initial`."""
     check_storable("human.form", "output", output)
     if callable(initial):
         check_callback("human.form", "initial", initial, ["state"])

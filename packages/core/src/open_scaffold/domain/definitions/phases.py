@@ -17,7 +17,7 @@ from open_scaffold.domain.errors import DefinitionError, ScaffoldError
 
 @attrs.frozen(kw_only=True, eq=False)
 class Phase(Generic[S]):
-    """Made by `phase()` or `phase.terminal()`."""
+    """The definition of a stage of a workflow, as `phase()` or `phase.terminal()` makes it."""
 
     works: PVector[Work[S]] = attrs.field(factory=pvector)
     for_each: Callable[[S], Iterable[Any]] | None = None
@@ -58,9 +58,25 @@ def _phase(
     on_error: Callable[[ScaffoldError, S], str | None] | None = None,
     state: type[S] | None = None,
 ) -> Phase[S]:
-    """One round does `run`, then `human`, then asks `until`. If that is false, the phase sleeps and repeats.
+    """Define a stage of a workflow: its work, then its question, then where to go.
 
-    With no `until` it sleeps and goes on to `next`.
+    One round does `run`, puts the question `human`, and then asks `until`. If that is false, the phase sleeps and
+    repeats, and if it is true, the phase goes to `next`. With no `until`, it sleeps and goes to `next`.
+
+    Args:
+        run: An agent, step or subflow, or a list of them to run side by side.
+        for_each: `for_each(state)` returns items. The work runs once for each, and every callback of the work gets the
+            item as its last argument.
+        parallel: How many items are worked on at once.
+        on_item_error: `on_item_error(error, draft, item)` records a failed item, and the other items go on.
+        human: A question for a person: `human.approval()`, `human.choice()`, `human.freeform()` or `human.form()`.
+        on_response: `on_response(answer, draft)` writes the answer into the state.
+        until: `until(state)` says whether the phase is done.
+        sleep: A duration, or a function of the state that returns one.
+        next: The name of the phase that follows, or `next(state)` to choose it. It is required.
+        on_error: `on_error(error, draft)` handles any other failure in the phase. It returns the name of the next
+            phase, or None to fail the session.
+        state: The state's class. It lets a type checker see into the lambdas.
     """
     works = list(run) if isinstance(run, list | tuple) else [] if run is None else [run]
     for work in works:
@@ -123,7 +139,7 @@ class _PhaseFactory:
     @staticmethod
     @factory
     def terminal(failed: bool = False) -> Phase[Any]:
-        """Ends the workflow: as completed, or with `failed=True` as failed."""
+        """Define a phase that ends the workflow: as completed, or with `failed=True` as failed."""
         check_instance("phase.terminal()", "failed", failed, bool)
         return Phase(failed=failed)
 

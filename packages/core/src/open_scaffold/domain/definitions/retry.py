@@ -17,7 +17,10 @@ def _max_backoff(duration: Duration) -> float:
 @definition
 @attrs.frozen
 class Retry:
-    """`attempts` counts the first. The wait starts at `backoff` and doubles, up to `max_backoff`, with jitter."""
+    """How often failed work is tried, and how long it waits between attempts.
+
+    `attempts` counts the first. The wait starts at `backoff` and doubles, up to `max_backoff`, with jitter.
+    """
 
     attempts: int = 3
     backoff: float = attrs.field(default=1.0, converter=_backoff)

@@ -38,11 +38,12 @@ ApprovalRule = bool | Callable[..., bool]
 
 @attrs.frozen(eq=False)
 class Tool:
-    """Made by `tool()`. `parse` turns a model's JSON arguments into keywords for `run`, or raises `StateError`."""
+    """A function that a model may call, as `tool()` makes it."""
 
     spec: ToolSpec
     run: Callable[..., Any]
     parse: Callable[[dict[str, Any]], dict[str, Any]]
+    """Turns a model's JSON arguments into keywords for `run`, or raises `StateError`."""
     approval: ApprovalRule = False
     retry: Retry | None = None
     timeout: float | None = None
@@ -133,7 +134,17 @@ def tool(
     retry: Retry | None = None,
     timeout: Duration | None = None,
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
-    """Offer a function, async or sync, to a model. Its signature and docstring give the schema. Also a decorator."""
+    """Offer a function, async or sync, to a model. It also works as a decorator.
+
+    Args:
+        fn: The function. Its signature gives the schema, and its docstring the descriptions.
+        name: The name that the model sees, in place of the function's own.
+        description: The description that the model sees, in place of the docstring's.
+        approval: True if a person must approve each call, or a function of some of the arguments, by name, that says
+            whether they must.
+        retry: A `Retry` for each call.
+        timeout: The longest that one attempt at a call may take.
+    """
 
     def build(fn: Callable[..., Any]) -> Tool:
         check_callback("tool()", "fn", fn, may_be_async=True)

@@ -36,13 +36,20 @@ class Append:
 
 @factory
 def assign(field: str) -> Assign:
-    """An update that sets the state's `field` to the value."""
+    """Make a `(value, draft)` callback that sets the state's `field` to the value.
+
+    The workflow checks that its state has the field. A dict state may gain keys, so there a missing key is refused only
+    when it is a near miss of one that exists.
+    """
     check_name("the field to assign", field)
     return Assign(field)
 
 
 @factory
 def append(field: str) -> Append:
-    """An update that adds the value to the state's list `field`. As a `transcript`, it adds each message."""
+    """Make a `(value, draft)` callback that adds the value to the state's list `field`.
+
+    As an agent's `transcript`, it adds each of the messages.
+    """
     check_name("the field to append to", field)
     return Append(field)

@@ -46,7 +46,7 @@ Callbacks = dict[str, tuple[Any, tuple[str, ...]]]
 
 @attrs.frozen(kw_only=True, eq=False)
 class Agent(Generic[S]):
-    """Made by `agent()`."""
+    """The definition of a model call, as `agent()` makes it."""
 
     kind: ClassVar[str] = "agent"
     name: str
@@ -81,7 +81,7 @@ class Agent(Generic[S]):
 
 @attrs.frozen(kw_only=True, eq=False)
 class Step(Generic[S]):
-    """Made by `step()`."""
+    """The definition of a call of plain Python, as `step()` makes it."""
 
     kind: ClassVar[str] = "step"
     name: str
@@ -98,7 +98,7 @@ class Step(Generic[S]):
 
 @attrs.frozen(kw_only=True, eq=False)
 class Subflow(Generic[S]):
-    """Made by `subflow()`."""
+    """The definition of a child session, as `subflow()` makes it."""
 
     kind: ClassVar[str] = "subflow"
     workflow: Workflow[Any]
@@ -169,9 +169,27 @@ def agent(
     timeout: Duration | Callable[..., Duration | None] | None = None,
     state: type[S] | None = None,
 ) -> Agent[S]:
-    """A model call: `prompt(state)` goes to `model`, and `update(output, draft)` records the reply.
+    """Define a model call: `prompt(state)` goes to `model`, and `update(output, draft)` records the reply.
 
-    With `tools` the call may take up to `max_turns` turns. `retry` and `timeout` apply to each turn.
+    `model`, `prompt`, `system`, `options`, `tools` and `timeout` may each be a value or a function of the state. Under
+    a phase's `for_each`, every callback gets the item as its last argument.
+
+    Args:
+        name: The agent's name in events, errors and recordings.
+        model: A model string, such as `openai:gpt-6.1-terra`. Its prefix chooses the provider.
+        prompt: Text; or a list of text, `Image` and `File` parts, which make one message; or a list of `Message` values
+            or dicts with the same keys. The dicts may be in the form of OpenAI's Chat Completions.
+        system: The system prompt.
+        output: The type of the reply. Any type but `str` is read from the model's JSON, also where that is inside a
+            code fence, follows `<think>` tags, or is the only JSON amid prose.
+        update: `update(output, draft)` writes the reply into the state.
+        options: Settings that go to the provider, such as `temperature`.
+        tools: What the model may call: functions, and the results of `tool()` and `mcp()`.
+        max_turns: The most turns that one call may take. Past it, the agent fails with `MAX_TURNS`.
+        transcript: `transcript(messages, draft)` gets the replies and tool results that the call added to its prompt.
+        retry: A `Retry` for each turn. Without one, only rate limits, overloads and network faults are retried.
+        timeout: The longest that one attempt at a turn may take.
+        state: The state's class. It lets a type checker see into the lambdas.
     """
     check_name("an agent", name)
     where = f"Agent {name!r}"
@@ -237,9 +255,19 @@ def step(
     timeout: Duration | None = None,
     state: type[S] | None = None,
 ) -> Step[S]:
-    """Plain Python, as durable as a model call. A sync `run` goes on a thread.
+    """Define a call of plain Python that is as durable as a model call. Once its result is logged, it never reruns.
 
-    `output` defaults to the return annotation of `run`.
+    Under a phase's `for_each`, `run` and `update` get the item as their last argument.
+
+    Args:
+        name: The step's name in events and errors.
+        run: `run(state)` does the work and returns its result. It may be async. A sync function runs on a thread.
+        output: The type of the result. It defaults to the return annotation of `run`. A result of no declared type
+            still comes back as its class, which is found among those that are loaded.
+        update: `update(output, draft)` writes the result into the state.
+        retry: A `Retry` for failed attempts.
+        timeout: The longest that one attempt may take.
+        state: The state's class. It lets a type checker see into the lambdas.
     """
     check_name("a step", name)
     where = f"Step {name!r}"
@@ -283,7 +311,16 @@ def subflow(
     update: Callable[..., object] | None = None,
     state: type[S] | None = None,
 ) -> Subflow[S]:
-    """Another workflow, run as a child session on `input(state)`. `update` gets the child's final state."""
+    """Define work that runs another workflow as a child session.
+
+    Under a phase's `for_each`, `input` and `update` get the item as their last argument.
+
+    Args:
+        workflow: The child's workflow.
+        input: `input(state)` returns the child's input.
+        update: `update(child_state, draft)` writes the child's final state into the parent's.
+        state: The class of the parent's state. It lets a type checker see into the lambdas.
+    """
     if not hasattr(workflow, "phases"):
         raise DefinitionError(f"subflow() takes a workflow, as made by workflow(), not {workflow!r}.")
     where = f"Subflow {workflow.name!r}"

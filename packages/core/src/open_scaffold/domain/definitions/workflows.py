@@ -39,11 +39,12 @@ from open_scaffold.domain.usage import Budget
 
 @attrs.frozen(kw_only=True, eq=False)
 class Workflow(Generic[S]):
-    """Made by `workflow()`. `phases` keeps the order that it was written in, which a `PMap` would not."""
+    """The definition of a workflow, as `workflow()` makes it."""
 
     name: str
     initial_state: S
     phases: Mapping[str, Phase[S]]
+    """The phases in the order that they were written, which a `PMap` would not keep."""
     start_phase: str
     start: Callable[[Any, S], object] | None
     input: Any
@@ -114,9 +115,28 @@ def workflow(
     migrate: Callable[[Any, int], Any] | None = None,
     renamed: Mapping[str, str] | None = None,
 ) -> Workflow[S]:
-    """Either `phases`, or one `agent` that repeats `until` the state says stop.
+    """Define a workflow: a state, and the phases that change it.
 
-    `start(input, draft)` puts the input into the state. `max_steps` bounds the rounds; None lifts it.
+    Give either `phases`, or one `agent` that repeats `until` the state says to stop.
+
+    Args:
+        name: The name that its sessions are stored under.
+        initial_state: The state that each session begins with: a dataclass, attrs class, Struct, pydantic model or
+            dict. Pass an instance, not the class.
+        phases: Each `phase()`, by name.
+        start_phase: The name of the first phase. It defaults to the first of `phases`.
+        agent: The agent, step or subflow of a workflow that needs only one phase.
+        until: `until(state)` says when `agent` stops repeating. Without it, `agent` runs once.
+        start: `start(input, draft)` writes the input into the state. When there is no input, `assign()` leaves the
+            initial state as it is, and a function of your own is called with None.
+        input: The type of the input. An input of no declared type still comes back as its class, which is found among
+            those that are loaded.
+        on_signal: `on_signal(value, draft)` writes a signal into the state, between rounds.
+        max_steps: The most rounds that a session may take. None lifts the limit.
+        budget: The `Budget` of each session, together with its children.
+        version: Raise it when the state changes in a way that needs `migrate`.
+        migrate: `migrate(json_state, from_version)` brings a stored session's state up to `version`.
+        renamed: The new name of each phase that was renamed, by its old name.
     """
     check_name("a workflow", name)
     where = f"Workflow {name!r}"

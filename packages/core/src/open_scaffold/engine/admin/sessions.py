@@ -75,7 +75,14 @@ def _noting_faults(cls: type[T]) -> type[T]:
 
 @_noting_faults
 class Sessions:
-    """A child belongs to its parent: `respond`, `pause`, `resume` and `abort` go to the session at the top."""
+    """Everything that can be done to a session without its workflow's code. Get it as `runtime.sessions`.
+
+    `respond`, `signal`, `pause` and `abort` reach a session from any process, whether it is running or not. `pause`,
+    `resume` and `abort` do nothing to a session that is completed or aborted. A child belongs to its parent, so
+    `respond`, `pause`, `resume` and `abort` go to the session at the top.
+
+    The HTTP `Client` has the same methods.
+    """
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -116,6 +123,7 @@ class Sessions:
         return await self.get(id)
 
     async def get(self, id: str) -> SessionInfo:
+        """Return the session's summary, or raise `SessionNotFound`."""
         if not isinstance(id, str) or not id.isprintable():
             raise SessionNotFound(f"There is no session {id!r:.80}: an id is printable text.")
         return unwrap(await self._store.get(id))
@@ -131,7 +139,17 @@ class Sessions:
         limit: int | None = None,
         before: str | None = None,
     ) -> builtins.list[SessionInfo]:
-        """Newest first. For the next page, pass the last id as `before`."""
+        """Return the sessions that match, newest first. Children are included.
+
+        Args:
+            status: One status, or several.
+            workflow: The name of a workflow.
+            metadata: Labels that must all match.
+            parent: The id of the session whose children are wanted.
+            id_prefix: Text that the id starts with.
+            limit: The most sessions to return.
+            before: The last id of the page before.
+        """
         statuses: builtins.list[Status] = [status] if isinstance(status, str) else [*(status or ())]
         for unknown in (each for each in statuses if each not in _STATUSES):
             raise InvalidInput(f"There is no status {unknown!r}. {suggest(unknown, _STATUSES)}")
@@ -150,16 +168,23 @@ class Sessions:
         return unwrap(await self._store.list(query))
 
     async def events(self, id: str, start: int = 0, stop: int | None = None) -> builtins.list[ev.Event]:
+        """Return the events from position `start` up to `stop`, which defaults to the end of the log."""
         info = await self.get(id)
         stop = info.length if stop is None else min(_count("stop", stop), info.length)
         return [event async for page in self._log.history.pages(id, _count("start", start), stop) for event in page]
 
     def follow(self, id: str, start: int = 0, *, names: str | Iterable[str] | None = None) -> Follower:
-        """`async with follow(id) as events`: the log from `start`, live. `names` takes patterns such as `tool:*`."""
+        """Follow the log from `start`, live, until the session ends: `async with follow(id) as events`.
+
+        `names` keeps only the events that match patterns such as `tool:*`.
+        """
         return Follower(self._store, self._log.bus, id, _count("start", start), names)
 
     async def wait_for(self, id: str, name: str, *, timeout: Duration | None = None, start: int = 0) -> ev.Event:
-        """The first event from `start` on whose name matches, whether it is logged already or yet to come."""
+        """Return the first event from `start` on whose name matches, whether it is logged already or yet to come.
+
+        It raises `WaitTimeout` once `timeout` has passed, and `SessionFinished` if the session ends with no such event.
+        """
         with anyio.move_on_after(seconds := optional_seconds("wait_for", "timeout", timeout)):
             async with self.follow(id, start, names=name) as events:
                 async for event in events:
@@ -168,11 +193,11 @@ class Sessions:
         raise WaitTimeout(f"Session {id} logged no {name!r} event within {seconds:g} s.", session_id=id)
 
     async def state(self, id: str, position: int | None = None) -> Any:
-        """The state in JSON form after the first `position` events, or None before there is one."""
+        """Return the state in JSON form after the first `position` events, or None before there is one."""
         return (await self._log.history.load(STATE, await self.get(id), position))[0]
 
     async def prompt(self, id: str, position: int) -> Prompt:
-        """The whole prompt of the `agent:started` or `agent:continued` event at `position`."""
+        """Return the whole prompt of the turn whose `agent:started` or `agent:continued` is at `position`."""
         found = await self.events(id, _count("position", position), position + 1)
         if not found or not isinstance(found[0].payload, ev.AgentStarted | ev.AgentContinued):
             raise InvalidInput(f"Session {id} has no agent:started or agent:continued event at position {position}.")
@@ -194,7 +219,10 @@ class Sessions:
             raise
 
     async def signal(self, id: str, value: Any) -> None:
-        """Send a value to the workflow's `on_signal`, which gets it between rounds."""
+        """Send a value to the workflow's `on_signal`, which gets it between rounds.
+
+        It raises `SessionFinished` if the session is over, also when it ends before the signal has reached its log.
+        """
         await inbox.signal(self._log, await self.get(id), plain(value, "the signal"))
 
     async def pause(self, id: str) -> None:
@@ -208,7 +236,7 @@ class Sessions:
     async def fork(
         self, id: str, position: int | None = None, patches: Sequence[Mapping[str, Any]] = ()
     ) -> SessionInfo:
-        """A new, paused session that shares the first `position` events, with `patches` applied to its state."""
+        """Create a paused session that shares the first `position` events, with `patches` applied to its state."""
         return await fork(self._log, await self.get(id), position, patches)
 
     async def delete(self, id: str) -> None:

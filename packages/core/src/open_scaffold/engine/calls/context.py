@@ -31,14 +31,17 @@ current: ContextVar[Context] = ContextVar("open_scaffold.context")
 
 
 def context() -> Context:
-    """The context of the step or tool that is running."""
+    """Return the `Context` of the step or tool that is running."""
     if (found := current.get(None)) is None:
         raise ScaffoldError("context() works only inside a step or a tool, while it runs.", code="NO_CONTEXT")
     return found
 
 
 class Context:
-    """`progress` and `emit` are plain calls, safe from a thread, and ignored once the attempt has ended."""
+    """What a step or tool can know about its call, and add to the log. `context()` returns it.
+
+    `progress` and `emit` are plain calls that are safe from a thread. They are ignored once the attempt has ended.
+    """
 
     def __init__(self, session: Session, call: Call) -> None:
         self._session = session
@@ -46,15 +49,16 @@ class Context:
         self._loop_thread = threading.get_ident()
         self._ended = False
         self.state: Any = session.journal.state
-        """Read-only."""
+        """The session's state, which is read-only here."""
 
     @property
     def session_id(self) -> str:
+        """The id of the session that the call belongs to."""
         return self._session.id
 
     @property
     def attempt(self) -> int:
-        """From 1. A crash uses up no attempt."""
+        """The number of this attempt, counted from 1. A crash uses up no attempt."""
         return self._call.failures + 1
 
     @property
@@ -64,10 +68,12 @@ class Context:
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """A copy of the session's metadata."""
         return copy.deepcopy(self._session.journal.info.metadata)
 
     @property
     def usage(self) -> Usage:
+        """What the session and its children have used so far."""
         return self._session.cursor.usage
 
     @property
@@ -77,9 +83,11 @@ class Context:
 
     @property
     def sessions(self) -> Sessions:
+        """The runtime's `Sessions`, for reaching other sessions."""
         return self._session.resources.sessions
 
     def progress(self, fraction: float, message: str = "") -> None:
+        """Log how far the call has come, as a fraction from 0 to 1."""
         if not isinstance(fraction, int | float) or not math.isfinite(fraction):
             raise InvalidInput(f"progress takes a fraction from 0 to 1, not {fraction!r}.")
         self._report(ev.Progress(self._call.id, min(max(float(fraction), 0.0), 1.0), storable(str(message))), None)

@@ -22,13 +22,15 @@ S = TypeVar("S")
 
 
 class Execution(Generic[S]):
-    """Iterating gives this run's events, live, and ends when the run stops.
+    """A run in the background, as `execute()` gives it.
 
-    For a stored session it starts at the first open question, or else where the log ended.
+    `async for event in execution` gives this run's events, live, and ends when the run stops. For a stored session it
+    starts at the first open question, or else where the log ended.
     """
 
     def __init__(self, runtime: Environment) -> None:
         self.session_id = ""
+        """The id of the session that is running."""
         self._runtime = runtime
         self._sessions = runtime._resources.sessions
         self._events: Follower | None = None
@@ -41,6 +43,7 @@ class Execution(Generic[S]):
         return self._events
 
     async def respond(self, answer: Any, request_id: str | None = None, by: str | None = None) -> None:
+        """Answer an open question. `request_id` is needed when several are open, and `by` is logged."""
         await self._sessions.respond(self.session_id, answer, request_id, by)
 
     async def pause(self) -> None:
@@ -48,6 +51,7 @@ class Execution(Generic[S]):
         await self._sessions.pause(self.session_id)
 
     async def abort(self, reason: str = "") -> None:
+        """End the session for good, cancelling the work in flight."""
         await self._sessions.abort(self.session_id, reason)
 
     async def result(self) -> WorkflowResult[S]:

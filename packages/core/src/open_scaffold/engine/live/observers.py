@@ -33,18 +33,35 @@ logger = logging.getLogger("open_scaffold")
 class WorkflowObserver(Protocol):
     """An observer has any of these methods, each sync or async. One that raises is logged, and the run goes on."""
 
-    def started(self, session_id: str, /) -> Any: ...
-    def phase_changed(self, phase: str, previous: str | None, /) -> Any: ...
-    def agent_started(self, info: AgentInfo, /) -> Any: ...
-    def streamed(self, chunk: StreamChunk, /) -> Any: ...
-    def agent_completed(self, info: AgentInfo, /) -> Any: ...
-    def state_changed(self, state: Any, patches: list[dict[str, Any]], /) -> Any: ...
-    def input_requested(self, request: InputRequest, /) -> Any:
-        """Gives the answer, or None to leave the question open."""
+    def started(self, session_id: str, /) -> Any:
+        """The run has begun, or has taken up a stored session."""
 
-    def completed(self, result: WorkflowResult[Any], /) -> Any: ...
-    def errored(self, error: ScaffoldError, /) -> Any: ...
-    def event(self, event: ev.Event, /) -> Any: ...
+    def phase_changed(self, phase: str, previous: str | None, /) -> Any:
+        """The session has entered `phase`."""
+
+    def agent_started(self, info: AgentInfo, /) -> Any:
+        """An agent's call has begun."""
+
+    def streamed(self, chunk: StreamChunk, /) -> Any:
+        """A piece of a reply has come. When a turn comes again with a higher `attempt`, drop its earlier text."""
+
+    def agent_completed(self, info: AgentInfo, /) -> Any:
+        """An agent's call has finished, and `info` holds its output and usage."""
+
+    def state_changed(self, state: Any, patches: list[dict[str, Any]], /) -> Any:
+        """The state has changed. `state` is the new one, and `patches` lead to it."""
+
+    def input_requested(self, request: InputRequest, /) -> Any:
+        """A question is open. Return the answer, or None to leave it open."""
+
+    def completed(self, result: WorkflowResult[Any], /) -> Any:
+        """The session has completed."""
+
+    def errored(self, error: ScaffoldError, /) -> Any:
+        """The run has ended with an error."""
+
+    def event(self, event: ev.Event, /) -> Any:
+        """An event has been written to the log. This is called for every event."""
 
 
 Notice = tuple[str, tuple[Any, ...]]

@@ -30,7 +30,7 @@ def _positive(_: object, field: attrs.Attribute[Any], value: object) -> None:
 @definition
 @attrs.frozen(kw_only=True)
 class Limit:
-    """The most calls at once, and the most requests and tokens in any minute."""
+    """How hard a model may be used: the most calls at once, and the most requests and tokens in any minute."""
 
     concurrency: int | None = attrs.field(default=None, validator=_positive)
     rpm: int | None = attrs.field(default=None, validator=_positive)

@@ -17,6 +17,11 @@ from open_scaffold.services.recorder import ProviderRecorder, Recording
 from open_scaffold.services.results import unwrap
 
 Mode = Literal["live", "playback", "auto"]
+"""Whether a runtime calls its models.
+
+`live` calls them and records their replies. `playback` only plays recordings. `auto` plays a recording where there is
+one, and otherwise calls the model.
+"""
 
 logger = logging.getLogger("open_scaffold.models")
 

@@ -44,6 +44,7 @@ class Price:
     cache_write: float | None = attrs.field(default=None, validator=_amount)
 
     def cost(self, usage: Usage) -> float:
+        """Return what that usage costs, in US dollars."""
         fresh = max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens)
         return (
             fresh * self.input

@@ -49,10 +49,27 @@ def execute_workflow(
     budget: Budget | None = None,
     _policy: RunPolicy | None = None,
 ) -> Effect[S]:
-    """Run a workflow, as an effect: nothing happens until it is given a runtime and awaited. Failures are values.
+    """Run a workflow as a `returns` effect: nothing happens until it is given a runtime and awaited.
 
-    A `session_id` that exists is continued. `resume_state` starts a new session from that state, skipping `start`.
-    `_policy` is how `execute`, workers and parent sessions steer the run; it is not for other callers.
+    This is the interpreter itself, and `run()`, `resume()`, `execute()` and workers are shells over it. Here a failure
+    is a value, and is not raised.
+
+    The arguments are those of `run()`, and two more that only a new session takes: `resume_state` starts it from that
+    state, skipping `start`, and `resume_phase` starts it in that phase.
+    The private `_policy` is how `execute()`, workers and parent sessions steer the run. It is not for other callers.
+
+    ```python
+    from returns.io import IOSuccess
+
+    from open_scaffold import assign, execute_workflow, open_runtime, step, workflow
+
+    double = step("double", run=lambda state: state["n"] * 2, update=assign("n"))
+    flow = workflow("double", initial_state={"n": 0}, start=assign("n"), agent=double)
+
+    effect = execute_workflow(flow, 21).map(lambda result: result.state["n"])  # Nothing has run yet.
+    async with open_runtime(":memory:") as runtime:
+        assert await effect(runtime) == IOSuccess(42)
+    ```
     """
     request = RunRequest(
         workflow=workflow,

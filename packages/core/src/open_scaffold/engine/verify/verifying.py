@@ -48,14 +48,17 @@ _DATA: dict[type, tuple[str, tuple[str, ...]]] = {
 
 
 class VerifyReport(msgspec.Struct, frozen=True, rename="camel"):
-    """`ok`: the session is resumable, and today's code makes every prompt, patch and route that its log holds."""
+    """What `verify()` found out about a stored session."""
 
     session_id: str
     resumable: bool
+    """Whether today's code could continue the session. This is what a deploy needs."""
     ok: bool
+    """Whether it is resumable, and today's code makes every prompt, patch and route that its log holds."""
     position: int | None = None
-    """Of the first event that differs. For a difference inside a child, that of its `child:started`."""
+    """Where the first differing event is. For a difference inside a child, this is its `child:started`."""
     difference: str | None = None
+    """How that event differs."""
 
 
 async def verify_session(resources: Resources, workflow: Workflow[Any], session_id: str) -> VerifyReport:

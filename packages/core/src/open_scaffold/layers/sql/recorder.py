@@ -33,7 +33,10 @@ class StoredRecording(msgspec.Struct, frozen=True):
 
 
 class ProviderRecorderLive:
-    """The latest take of a key is the one that was saved to last."""
+    """The recorder on a SQL database, which `open_database()` opens.
+
+    The latest take of a key is the one that was saved to last.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -8,7 +8,10 @@ from open_scaffold.layers.store_rules import as_result
 
 
 class StateSnapshotStoreLive:
-    """A snapshot is only a cache, so it rides along with the next commit and costs no flush of its own."""
+    """The snapshot store on a SQL database, which `open_database()` opens.
+
+    A snapshot is only a cache, so it is written with the next commit and costs no flush of its own.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -37,6 +37,8 @@ _BYTES_PER_READ = 4 * 1024 * 1024
 
 
 class EventStoreLive:
+    """The event store on a SQL database, which `open_database()` opens."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._summaries = Summaries(database, self._read)
@@ -176,7 +178,7 @@ class EventStoreLive:
 
     @as_result
     async def delete_together(self, session_ids: Sequence[str]) -> None:
-        """Like `delete`, for them all or for none."""
+        """Remove all of those sessions in one write, or none. Like `delete`, it returns a `Result`."""
         await self._delete(session_ids)
 
     async def watch(self, changed: Callable[[str], None]) -> None:

@@ -60,6 +60,7 @@ class BridgedProvider:
             return Failure(error)
 
     async def aclose(self) -> None:
+        """Close the models that this provider has opened."""
         if models := self._open.get(None):
             models.by_name.clear()
             await models.closing.aclose()

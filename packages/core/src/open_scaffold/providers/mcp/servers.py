@@ -121,10 +121,20 @@ def mcp(
     connect_timeout: Duration = 60,
     instructions: bool = True,
 ) -> McpServer:
-    """An MCP server's tools, for an agent's `tools`. `server` is a URL (streamable HTTP) or a command list (stdio).
+    """Offer an MCP server's tools to a model. Put the result in an agent's `tools`.
 
-    `tools` chooses some by name. `approval` is True for all, or a rule for each name. `prefix` goes before the
-    names that the model sees. With `instructions=False` the server's own are kept out of the system prompt.
+    Args:
+        server: A URL, for streamable HTTP, or a command as a list, for stdio.
+        tools: The names of the tools to offer. By default, all are offered.
+        prefix: Text that goes before each name that the model sees.
+        approval: True if a person must approve every call, or a rule for each tool, by the server's name for it.
+        retry: A `Retry` for each call.
+        timeout: The longest that one attempt at a call may take.
+        env: Environment variables for a command, which inherits only basic ones such as `PATH` and `HOME`.
+        cwd: The folder that a command runs in.
+        headers: HTTP headers for a URL.
+        connect_timeout: How long the server has to start and list its tools.
+        instructions: Whether the server's own instructions follow the agent's system prompt.
     """
     target = _target(server)
     if isinstance(target, str) and (env or cwd):
