@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(VENV) --constraint constrain
 # The tests start hundreds of processes, and without cached bytecode each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint model bench bench-all constraints
+.PHONY: demo test lint reference model bench bench-all constraints
 
 demo: $(VENV)/.demo  ## Run the support desk. MODEL=openai:gpt-6.1-terra runs it live.
 	@$(BIN)/scaffold demo $(if $(MODEL),--model '$(MODEL)')
@@ -21,6 +21,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(VENV)/.dev  ## Write the API reference again from the docstrings.
+	$(BIN)/python -m tests.reference.pages
 
 model: $(VENV)/.dev  ## Serve a small local model with llama.cpp. ARGS=--install only installs it.
 	$(BIN)/python -m tests.support.local_model $(ARGS)
