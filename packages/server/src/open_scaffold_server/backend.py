@@ -11,7 +11,8 @@ from typing import Any
 
 import anyio
 
-from open_scaffold import DefinitionError, Runtime, ScaffoldError, StoreError, Workflow, open_runtime
+from open_scaffold import Runtime, ScaffoldError, StoreError, Workflow, open_runtime
+from open_scaffold.services import workflows_by_name
 from open_scaffold_server.feeds import Feeds
 from open_scaffold_server.inspecting.outlines import Outlines
 
@@ -26,7 +27,7 @@ class Backend:
         settings: Mapping[str, Any],
         worker_settings: Mapping[str, Any],
     ) -> None:
-        self.workflows = _by_name([workflows] if isinstance(workflows, Workflow) else workflows)
+        self.workflows = workflows_by_name(workflows)
         self.feeds = Feeds()
         self.outlines = Outlines()
         self._given = runtime
@@ -101,13 +102,3 @@ def _detach(run: Callable[[], Awaitable[None]]) -> object:
 
         return trio.lowlevel.spawn_system_task(task)
     return loop.create_task(task(), context=contextvars.Context())
-
-
-def _by_name(workflows: Iterable[Workflow[Any]]) -> dict[str, Workflow[Any]]:
-    named: dict[str, Workflow[Any]] = {}
-    for each in workflows:
-        if not isinstance(each, Workflow):
-            raise DefinitionError(f"The server takes workflows, as made by workflow(), not {each!r:.80}.")
-        if named.setdefault(each.name, each) is not each:
-            raise DefinitionError(f"The server was given two workflows named {each.name!r}. Rename one.")
-    return named

@@ -13,6 +13,7 @@ from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from open_scaffold import ConfigError, DefinitionError, Runtime, Workflow
+from open_scaffold.services import workflows_by_name
 from open_scaffold_temporal.activities import Activities
 from open_scaffold_temporal.connecting import connect
 from open_scaffold_temporal.waking import Waker
@@ -42,7 +43,7 @@ async def worker(
     On leaving the block, work in flight has `grace` to finish. What is cancelled then runs again later.
     """
     seconds = grace.total_seconds() if isinstance(grace, timedelta) else grace
-    named = _by_name(workflows)
+    named = workflows_by_name(workflows)
     _check(task_queue, concurrency, seconds)
     client = await connect(address, namespace)
     waker = Waker(runtime, client, task_queue, named.keys(), max(2 * concurrency, _SMALLEST_WINDOW))
@@ -95,14 +96,6 @@ async def _watch(polling: asyncio.Task[None], activities: Activities) -> None:
     await asyncio.wait([polling])
     if polling.exception() is not None and not activities.draining:
         raise ConfigError("Temporal no longer accepts this worker. Check its namespace and TEMPORAL_API_KEY.")
-
-
-def _by_name(workflows: Iterable[Workflow[Any]]) -> dict[str, Workflow[Any]]:
-    given = [workflows] if isinstance(workflows, Workflow) else list(dict.fromkeys(workflows))
-    named = {each.name: each for each in given if isinstance(each, Workflow)}
-    if len(named) < len(given):
-        raise DefinitionError("A worker takes workflows, as made by workflow(), and no two may have one name.")
-    return named
 
 
 def _check(task_queue: str, concurrency: int, grace: float | None) -> None:

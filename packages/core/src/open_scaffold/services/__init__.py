@@ -1,5 +1,6 @@
 """The Protocols that the engine runs against, and the values that an implementation of one handles."""
 
+from open_scaffold.domain.definitions.workflows import workflows_by_name
 from open_scaffold.domain.errors import missing_extra, suggest
 from open_scaffold.domain.session import ENDED, Letter
 from open_scaffold.domain.values import plain
@@ -33,4 +34,5 @@ __all__ = [
     "plain",
     "suggest",
     "unwrap",
+    "workflows_by_name",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Generic
@@ -172,6 +172,19 @@ def workflow(
     _check_routes(where, built)
     _check_fields(where, built)
     return built
+
+
+def workflows_by_name(workflows: Iterable[Workflow[Any]] | Workflow[Any]) -> dict[str, Workflow[Any]]:
+    """Index the workflows that a worker or a server is to run. Two different ones with one name are refused."""
+    named: dict[str, Workflow[Any]] = {}
+    for each in [workflows] if isinstance(workflows, Workflow) else workflows:
+        if not isinstance(each, Workflow):
+            raise DefinitionError(f"A worker or a server takes workflows, as made by workflow(), not {each!r:.80}.")
+        if named.setdefault(each.name, each) is not each:
+            raise DefinitionError(
+                f"There are two workflows named {each.name!r}. Sessions find their code by that name, so rename one."
+            )
+    return named
 
 
 def _frozen_state(where: str, state: S) -> S:

@@ -13,8 +13,8 @@ from anyio.abc import TaskGroup
 
 from open_scaffold.concurrency.tasks import Wakeup, task_group
 from open_scaffold.domain.definitions.checks import check_count
-from open_scaffold.domain.definitions.workflows import Workflow
-from open_scaffold.domain.errors import DefinitionError, ScaffoldError, SessionBusy, SessionNotFound
+from open_scaffold.domain.definitions.workflows import Workflow, workflows_by_name
+from open_scaffold.domain.errors import ScaffoldError, SessionBusy, SessionNotFound
 from open_scaffold.domain.events import Event
 from open_scaffold.domain.session import SessionInfo
 from open_scaffold.engine.live.resources import Resources
@@ -42,7 +42,7 @@ class Worker:
         check_count("The worker", "concurrency", concurrency)
         self._resources = resources
         self._run = advance
-        self._workflows = by_name(workflows)
+        self._workflows = workflows_by_name(workflows)
         self._concurrency = concurrency
         self._active: set[str] = set()
         self._retry_after: dict[str, float] = {}
@@ -122,13 +122,3 @@ async def working(
                 await worker.drain()
     finally:
         unsubscribe()
-
-
-def by_name(workflows: Iterable[Workflow[Any]]) -> dict[str, Workflow[Any]]:
-    named: dict[str, Workflow[Any]] = {}
-    for each in [workflows] if isinstance(workflows, Workflow) else workflows:
-        if not isinstance(each, Workflow):
-            raise DefinitionError(f"A worker takes workflows, as made by workflow(), not {each!r:.80}.")
-        if named.setdefault(each.name, each) is not each:
-            raise DefinitionError(f"Two workflows are named {each.name!r}. Sessions find their code by that name.")
-    return named
