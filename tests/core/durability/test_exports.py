@@ -131,6 +131,16 @@ async def test_a_file_cut_off_anywhere_is_refused(runtime, elsewhere, path):
     assert await elsewhere.sessions.list() == []
 
 
+async def test_bytes_that_are_no_text_are_refused(elsewhere, lines, path):
+    data = path.read_bytes()
+    path.write_bytes(data.replace(b"phase:entered", b"phase:ent\xe9red"))
+    with pytest.raises(FormatError, match=r"line \d+: It is not JSON"):
+        await elsewhere.sessions.import_(path)
+    path.write_bytes(data.decode().encode("utf-16")[:-1])
+    with pytest.raises(FormatError, match="cut off"):
+        await elsewhere.sessions.import_(path)
+
+
 async def test_an_edit_of_any_line_is_refused_with_its_number(elsewhere, lines, path):
     for index in range(len(lines)):
         write(path, changed(lines, index, timestamp="2001-01-01T00:00:00Z"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-import codecs
+import json
 import os
 import re
 import threading
@@ -166,10 +166,11 @@ def _answers(take: list[Recording]) -> list[_Answer]:
 
 def _read(path: Path) -> _File | None:
     try:
-        content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        data = path.read_bytes()
     except FileNotFoundError:
         return None
     try:
+        content = data.decode(json.detect_encoding(data))
         header = msgspec.json.decode(content, type=_Header)
         if header.format != FORMAT:
             raise FormatError(f"{path} is not a recording. Move it out of the folder.")

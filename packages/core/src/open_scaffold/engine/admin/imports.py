@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
+import io
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,16 +57,21 @@ def _numbered_lines(path: Path) -> list[tuple[int, bytes]]:
     try:
         refuse_database(path)
         if path.stat().st_size > MAX_EXPORT_BYTES:
-            raise FormatError(
-                f"{path} is larger than {MAX_EXPORT_BYTES >> 30} GiB. Decision the database with a backup."
-            )
-        data = path.read_bytes()
+            raise FormatError(f"{path} is larger than {MAX_EXPORT_BYTES >> 30} GiB. Move the database with a backup.")
+        # PowerShell saves UTF-16. Bytes that are no UTF-8 pass through, so that `read_line` can name their line.
+        with (
+            path.open("rb") as file,
+            io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), "surrogateescape") as text,
+        ):
+            return [
+                (number, line.encode(errors="surrogateescape")) for number, line in enumerate(text, 1) if line.strip()
+            ]
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}. Check the path.") from error
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", errors="replace").encode()
-    lines = enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1)
-    return [(number, text) for number, text in lines if text.strip()]
+    except UnicodeError:
+        raise FormatError(
+            f"{path} is not text, so it is cut off, damaged, or no export. Nothing was imported."
+        ) from None
 
 
 class _Reading:
