@@ -25,22 +25,22 @@ _INSTEAD = {
 
 async def backup_database(database: Address, destination: Address) -> None:
     """Copy a database, in use or not, as it is at one moment. The destination must not exist."""
-    await to_thread.run_sync(_back_up, _file(database), _file(destination))
+    await to_thread.run_sync(lambda: _back_up(_file(database), _file(destination)))
 
 
 async def restore_database(backup: Address, database: Address) -> None:
     """Replace all that a database holds by a backup, in one transaction. Nobody may have the database open."""
-    await to_thread.run_sync(_restore, _file(backup), _file(database))
+    await to_thread.run_sync(lambda: _restore(_file(backup), _file(database)))
 
 
 async def vacuum_database(database: Address) -> None:
     """Give the space of deleted sessions back to the file system. Writers wait meanwhile."""
-    await to_thread.run_sync(_vacuum, _file(database))
+    await to_thread.run_sync(lambda: _vacuum(_file(database)))
 
 
 async def check_database(database: Address) -> list[str]:
     """What is wrong with a database, in use or not: one sentence for each problem."""
-    return await to_thread.run_sync(_check, _file(database))
+    return await to_thread.run_sync(lambda: _check(_file(database)))
 
 
 def _back_up(path: Path, destination: Path) -> None:

@@ -46,7 +46,7 @@ async def open_database(address: Address, *, lock_timeout: float = 30.0) -> Asyn
 
         database = RemoteDatabase(await to_thread.run_sync(_links, kind, str(address).strip()), lock_timeout)
     else:
-        database = SqliteDatabase(sqlite_path(address), lock_timeout)
+        database = SqliteDatabase(await to_thread.run_sync(sqlite_path, address), lock_timeout)
     try:
         await database.open()
         yield database

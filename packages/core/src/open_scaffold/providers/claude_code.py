@@ -85,7 +85,7 @@ class _Run:
         import claude_agent_sdk as sdk
 
         try:
-            await self._converse(sdk.ClaudeSDKClient(self._sdk_options(options)))
+            await self._converse(sdk.ClaudeSDKClient(await anyio.to_thread.run_sync(self._sdk_options, options)))
         except ScaffoldError:
             raise
         except sdk.CLINotFoundError as error:

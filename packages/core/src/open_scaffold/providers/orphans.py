@@ -17,7 +17,7 @@ _WATCHER = "import os, signal, sys; os.read(0, 1); os.kill(int(sys.argv[1]), sig
 @asynccontextmanager
 async def never_orphaned(pid: object) -> AsyncIterator[None]:
     """It does nothing unless `pid` is a descendant's: a program in a container reports a number that is not."""
-    if not _is_descendant(pid):
+    if not await anyio.to_thread.run_sync(_is_descendant, pid):
         yield
         return
     watcher = await anyio.open_process(

@@ -70,7 +70,7 @@ class ThreadedDatabase(abc.ABC):
         closed = self._writer.finish(self._disconnect)
         with anyio.CancelScope(shield=True):
             await closed.result()
-        self._writer.join()
+            await anyio.to_thread.run_sync(self._writer.join)
 
     async def write(self, batch: Batch, undo: Batch | None = None) -> Rows | None:
         self._check_open()
