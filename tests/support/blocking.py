@@ -27,8 +27,6 @@ MAY_BLOCK = [
     ("providers/registry.py", {"resolve"}),
     # libsql-client blocks on a local file, which is why it is given a private thread with a loop of its own.
     ("layers/sql/libsql/link.py", {"_batch"}),
-    # An export's partial file is removed in place, so that a cancelled export leaves none.
-    ("/exports.py", {"export_file"}),
 ]
 """The policy: the functions, by file, under which the loop may block."""
 

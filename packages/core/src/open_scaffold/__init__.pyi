@@ -7,6 +7,7 @@ from .api import resume as resume
 from .api import run as run
 from .api import verify as verify
 from .domain.definitions import human as human
+from .domain.definitions.durable import durable as durable
 from .domain.definitions.phases import Phase as Phase
 from .domain.definitions.phases import phase as phase
 from .domain.definitions.retry import Retry as Retry

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import InvalidInput
 from open_scaffold.domain.results import WorkflowResult
 from open_scaffold.domain.usage import Budget
+from open_scaffold.engine.calls.context import current
 from open_scaffold.engine.hosts.execution import Execution, executing
 from open_scaffold.engine.live.session import RunPolicy
 from open_scaffold.engine.run.effect import Effect, execute_workflow, perform
@@ -19,6 +21,7 @@ from open_scaffold.layers.runtime import open_runtime
 from open_scaffold.services.results import unwrap
 
 S = TypeVar("S")
+logger = logging.getLogger("open_scaffold")
 
 
 async def run(
@@ -92,6 +95,7 @@ async def execute(
             workflow, input, session_id=session_id, observer=observer, metadata=metadata, budget=budget, _policy=policy
         )
 
+    _warn_if_nested()
     async with _or_default(runtime) as opened, executing(opened, effect) as execution:
         yield execution
 
@@ -103,6 +107,7 @@ async def verify(workflow: Workflow[Any], session_id: str, *, runtime: Runtime |
 
 
 async def _perform(effect: Effect[S], runtime: Runtime | None) -> WorkflowResult[S]:
+    _warn_if_nested()
     async with _or_default(runtime) as opened:
         outcome = await perform(effect, opened)
     return unwrap(outcome)
@@ -112,3 +117,12 @@ def _or_default(runtime: Runtime | None) -> AbstractAsyncContextManager[Runtime]
     if not isinstance(runtime, Runtime | None):
         raise InvalidInput(f"runtime takes what `async with open_runtime() as runtime` gives, not {runtime!r:.80}.")
     return open_runtime() if runtime is None else nullcontext(runtime)
+
+
+def _warn_if_nested() -> None:
+    if (caller := current.get(None)) is not None and not caller._ended:
+        logger.warning(
+            "Session %s runs a workflow from inside a step or tool, where its budget and an abort do not reach it. "
+            "To run it as a child, use `await context().run(workflow, input)`.",
+            caller.session_id,
+        )

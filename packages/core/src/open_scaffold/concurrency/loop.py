@@ -31,6 +31,8 @@ class Latch(Protocol):
 class Loop(Protocol):
     def latch(self) -> Latch: ...
 
+    def current_task(self) -> object: ...
+
     def task_was_cancelled(self) -> bool:
         """Directly, and not through a scope."""
 
@@ -68,6 +70,9 @@ class _AsyncioLoop:
     def latch(self) -> Latch:
         return _AsyncioLatch(self._loop.create_future())
 
+    def current_task(self) -> object:
+        return asyncio.current_task(self._loop)
+
     def task_was_cancelled(self) -> bool:
         task = asyncio.current_task(self._loop)
         return task is not None and task.cancelling() > 0
@@ -92,6 +97,9 @@ class _TrioLoop:
 
     def latch(self) -> Latch:
         return self._trio.Event()
+
+    def current_task(self) -> object:
+        return self._trio.lowlevel.current_task()
 
     def task_was_cancelled(self) -> bool:
         return False

@@ -1,9 +1,9 @@
 """The log's vocabulary: one payload type for each event name.
 
-A `call` is "ROUND.SLOT" for an agent, step or child, and "ROUND.SLOT.TURN.N" for a tool. What a child passes up
-to its parent is "PARENT_CALL/CHILD_CALL". An `item` is an index into the round's items. A `shape` says which
-declared types a JSON value stands for; `shapes` has one for each value of a list, or one for all. User data
-is held in JSON form.
+A `call` is "ROUND.SLOT" for an agent, step or child, "AGENT_CALL.TURN.N" for a tool, and "OWNER.N" for a durable call.
+What a child passes up to its parent is "PARENT_CALL/CHILD_CALL". An `item` is an index into the round's items. A
+`shape` says which declared types a JSON value stands for; `shapes` has one for each value of a list, or one for all.
+User data is held in JSON form.
 """
 
 from __future__ import annotations
@@ -18,6 +18,9 @@ from typing_extensions import TypeVar
 from open_scaffold.domain.messages import Part, Prompt, ToolCall
 from open_scaffold.domain.questions import InputRequest, QuestionType
 from open_scaffold.domain.usage import Budget, Usage
+
+Style = Literal["phases", "function", "chat"]
+"""What a workflow was made by: `workflow`, `@durable` or `chat`."""
 
 PAYLOADS: dict[str, type[Payload]] = {}
 
@@ -83,6 +86,7 @@ class WorkflowConfigured(Payload, frozen=True):
     """The `budget=` of a resume. It outranks the workflow's own from then on."""
     fields: list[str] = []
     """The keys of a dict's initial state, which tell a new key from one that the session deleted."""
+    style: Style = "phases"
 
 
 class WorkflowCompleted(Payload, frozen=True):
@@ -186,12 +190,15 @@ class TimerStarted(Payload, frozen=True):
     event_name = "timer:started"
     wake_at: datetime
     repeat: bool = False
+    call: str | None = None
+    """The `context().sleep` that waits; None for the phase's own sleep."""
 
 
 class TimerFired(Payload, frozen=True):
     """The phase's sleep is over."""
 
     event_name = "timer:fired"
+    call: str | None = None
 
 
 class StateUpdated(Payload, frozen=True):
@@ -213,6 +220,17 @@ class SignalReceived(Payload, frozen=True):
 
     event_name = "signal:received"
     value: Any = None
+    name: str | None = None
+    """One with a name is kept for `context().receive`. One without goes to `on_signal`."""
+
+
+class SignalAwaited(Payload, frozen=True):
+    """A `context().receive` waits for the next signal of that name."""
+
+    event_name = "signal:awaited"
+    call: str
+    name: str
+    deadline: datetime | None = None
 
 
 class SignalDropped(Payload, frozen=True):
@@ -237,7 +255,7 @@ class InputRequested(Payload, frozen=True):
     default: Any = None
     shapes: list[Any] = []
     call: str | None = None
-    """The tool or child that asks; None for the phase's own question."""
+    """The tool, child or `context().ask` that asks; None for the phase's own question."""
     child_position: int | None = None
 
     @property
@@ -255,6 +273,51 @@ class InputResponse(Payload, frozen=True):
     by: str | None = None
     timed_out: bool = False
     shape: Any = None
+
+
+class InputWithdrawn(Payload, frozen=True):
+    """Whatever asked the question no longer waits for an answer."""
+
+    event_name = "input:withdrawn"
+    id: str
+    call: str
+    child_position: int | None = None
+
+
+class StepCalled(Payload, frozen=True):
+    """A step or tool, the `owner`, asks for a durable call. The events of that `kind` of work follow, under `call`."""
+
+    event_name = "step:called"
+    call: str
+    owner: str
+    kind: Literal["step", "agent", "subflow", "question", "timer", "signal"]
+    name: str
+    signature: str
+    """A digest of the name and the arguments, or of the name and the key. A rerun finds the call by it."""
+    arguments: str = ""
+    """For people to read, and cut if long."""
+
+
+class StepWaiting(Payload, frozen=True):
+    """All that a step or tool awaits is waiting, so it was cancelled. It runs again from its top when one can go on."""
+
+    event_name = "step:waiting"
+    call: str
+
+
+class StepCancelled(Payload, frozen=True):
+    """Its owner no longer awaits a durable call. If it asks for the call again, that goes on from where it is."""
+
+    event_name = "step:cancelled"
+    call: str
+
+
+class StepSpent(Payload, frozen=True):
+    """A cost that arose outside the runtime, from `context().spend`."""
+
+    event_name = "step:spent"
+    call: str
+    usage: Usage
 
 
 class StepStarted(Payload, frozen=True):
@@ -486,6 +549,14 @@ class ChildWaiting(Payload, frozen=True):
     call: str
     pending: list[str] = []
     wake_at: datetime | None = None
+    signals: list[str] = []
+
+
+class ChildSignalled(Payload, frozen=True):
+    """A named signal was sent to the child, or to one below it, so it may be able to go on."""
+
+    event_name = "child:signalled"
+    call: str
 
 
 class ChildCompleted(Payload, frozen=True):

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from open_scaffold.domain.errors import DefinitionError
-from open_scaffold.domain.messages import File, Image, Message, Text
+from open_scaffold.domain.messages import File, Image, Message, Part, Text
 from open_scaffold.domain.text import storable
+from open_scaffold.domain.values import plain
 
 _OPENAI_ONLY = ("name", "refusal", "annotations", "audio", "function_call", "reasoning_content", "reasoning")
 """Keys of a message in OpenAI's form that say nothing that a later turn needs."""
@@ -30,6 +31,15 @@ def as_messages(given: Any) -> list[Message]:
             return msgspec.convert([*map(_in_our_form, given)], list[Message], from_attributes=True)
     except (TypeError, KeyError, msgspec.ValidationError) as error:
         raise not_messages(error) from None
+
+
+def input_as_prompt(input: Any) -> Any:
+    """Text, parts and messages stand as they are. Any other value is shown to the model as JSON."""
+    given = input if isinstance(input, list | tuple) else [input]
+    is_message = (isinstance(each, Message | Part) or (isinstance(each, Mapping) and "role" in each) for each in given)
+    return (
+        input if isinstance(input, str) or any(is_message) else msgspec.json.encode(plain(input, "the input")).decode()
+    )
 
 
 def not_messages(error: Exception) -> DefinitionError:

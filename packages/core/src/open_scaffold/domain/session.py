@@ -51,15 +51,18 @@ class SessionInfo(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     forked_at: int | None = None
     wake_at: datetime | None = None
     error: dict[str, Any] | None = None
+    signals: list[str] = []
+    """The names of the signals that it, or a child of it, waits for."""
 
 
 class Letter(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """A message in a session's inbox. Of several with one `key`, only the first is kept."""
 
     key: str
-    kind: Literal["answer", "signal", "pause", "resume", "abort"]
+    kind: Literal["answer", "signal", "pause", "resume", "abort", "wake"]
     value: Any = None
     request_id: str | None = None
+    """An answer's question, or a signal's name."""
     by: str | None = None
     timed_out: bool = False
     shape: Any = None

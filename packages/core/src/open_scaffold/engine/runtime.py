@@ -47,6 +47,7 @@ class Runtime:
         clock: Clock,
         services: svcs.Registry | None,
         tasks: TaskGroup,
+        quiet_time: float,
     ) -> None:
         self.tasks = tasks
         """Tasks started here end with the runtime."""
@@ -71,6 +72,7 @@ class Runtime:
             model=model,
             toolsets=Toolsets(tasks),
             services=services,
+            quiet_time=quiet_time,
             loop=running_loop(),
         )
 

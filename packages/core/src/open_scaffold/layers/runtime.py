@@ -47,6 +47,7 @@ async def open_runtime(
     prices: Mapping[str, Price] | None = None,
     services: svcs.Registry | None = None,
     lock_timeout: Duration = 30,
+    quiet_time: Duration = 2,
     store: EventStore | None = None,
     bus: EventBus | None = None,
     snapshots: StateSnapshotStore | None = None,
@@ -67,6 +68,8 @@ async def open_runtime(
         prices: A `Price` for each model string or prefix.
         services: An `svcs.Registry` for `context().services`. It is closed with the runtime.
         lock_timeout: How long a locked database is waited for.
+        quiet_time: The longest that a branch of a durable function may spend between two of its calls. A rerun that
+            takes longer to ask for a finished call again has diverged.
         store: Your own `EventStore`. With it and no `database`, snapshots and recordings are kept in memory.
         bus: Your own `EventBus`.
         snapshots: Your own `StateSnapshotStore`.
@@ -107,6 +110,7 @@ async def open_runtime(
             clock=clock,
             services=services,
             tasks=tasks,
+            quiet_time=seconds("open_runtime", "quiet_time", quiet_time),
         )
         tasks.start_soon(runtime.store.watch, lambda session_id: runtime.bus.publish(session_id, ()))
         try:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from types import UnionType
 from typing import Any
 
-from open_scaffold.domain.errors import DefinitionError, StateError
+from open_scaffold.domain.errors import DefinitionError, InvalidInput, StateError
 from open_scaffold.domain.state import check_type
 from open_scaffold.domain.state.codecs.hints import signature_of
 
@@ -17,6 +17,12 @@ LONGEST_DURATION = timedelta(days=365_000).total_seconds()
 def check_name(kind: str, name: object) -> None:
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise DefinitionError(f"The name of {kind} must be printable text that is not empty, not {name!r}.")
+
+
+def check_label(what: str, text: object) -> None:
+    """For a name or id that a caller gives while a session runs."""
+    if not isinstance(text, str) or not text.isprintable() or not 0 < len(text) <= 200:
+        raise InvalidInput(f"{what} is 1 to 200 printable characters, not {text!r:.80}.")
 
 
 def check_count(where: str, name: str, count: object) -> None:

@@ -167,7 +167,7 @@ def tool(
             raise DefinitionError(
                 f"{where} must return its result, not yield it. context().progress reports on the way."
             )
-        arguments = _arguments_type(where, called, fn)
+        arguments = arguments_type(where, called, fn)
         names = [field.name for field in dataclasses.fields(arguments)]
         rule = False if approval is None else approval
         check_approval(where, rule, names)
@@ -214,7 +214,7 @@ def _parameters(where: str, fn: Callable[..., Any]) -> Iterable[inspect.Paramete
         raise DefinitionError(f"{where}: {fn!r} has no signature. Wrap it in a function of your own.") from None
 
 
-def _arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
+def arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
     fields: list[Any] = []
     inner = inspect.unwrap(getattr(fn, "func", fn))
     annotated = inner if inspect.isroutine(inner) else type(inner).__call__

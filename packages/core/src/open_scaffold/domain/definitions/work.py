@@ -51,7 +51,7 @@ class Agent(Generic[S]):
     kind: ClassVar[str] = "agent"
     name: str
     model: str | OfState[S]
-    prompt: str | OfState[S]
+    prompt: str | OfState[S] | None
     system: str | OfState[S] | None
     output: Any
     update: Update[S] | None
@@ -123,7 +123,7 @@ def agent(
     name: str,
     *,
     model: str | Callable[[S], str],
-    prompt: str | Callable[[S], PromptValue],
+    prompt: str | Callable[[S], PromptValue] | None = None,
     system: str | Callable[[S], str | None] | None = None,
     output: Any = str,
     update: Callable[[Any, S], object] | None = None,
@@ -140,7 +140,7 @@ def agent(
     name: str,
     *,
     model: str | Callable[[S, Any], str],
-    prompt: str | Callable[[S, Any], PromptValue],
+    prompt: str | Callable[[S, Any], PromptValue] | None = None,
     system: str | Callable[[S, Any], str | None] | None = None,
     output: Any = str,
     update: Callable[[Any, S, Any], object] | None = None,
@@ -157,7 +157,7 @@ def agent(
     name: str,
     *,
     model: str | Callable[..., str],
-    prompt: str | Callable[..., PromptValue],
+    prompt: str | Callable[..., PromptValue] | None = None,
     system: str | Callable[..., str | None] | None = None,
     output: Any = str,
     update: Callable[..., object] | None = None,
@@ -195,7 +195,7 @@ def agent(
     where = f"Agent {name!r}"
     if not callable(model) and not (isinstance(model, str) and model.strip()):
         raise DefinitionError(f"{where}: model must be text such as 'openai:gpt-6.1-terra', not {model!r}.")
-    check_setting(where, "prompt", prompt, str)
+    check_setting(where, "prompt", prompt, str | None)
     check_setting(where, "system", system, str | None)
     check_setting(where, "options", options or {}, Mapping)
     check_callback(where, "update", update)
@@ -279,7 +279,7 @@ def step(
     return Step(
         name=name,
         run=run,
-        output=_return_type(run) if output is Any else output,
+        output=return_type(run) if output is Any else output,
         update=update,
         retry=retry,
         timeout=optional_seconds(where, "timeout", timeout),
@@ -334,9 +334,9 @@ def resolve(setting: object, *arguments: Any) -> Any:
     return setting(*arguments) if callable(setting) else setting
 
 
-def _return_type(function: Callable[..., Any]) -> Any:
+def return_type(function: Callable[..., Any]) -> Any:
     try:
-        declared = annotation_of(inspect.unwrap(function), "return")
+        declared = annotation_of(inspect.unwrap(getattr(function, "func", function)), "return")
         check_type(declared)
     except (*UNRESOLVED, StateError):
         return Any

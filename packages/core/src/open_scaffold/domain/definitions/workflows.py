@@ -24,6 +24,7 @@ from open_scaffold.domain.definitions.phases import Phase, phase
 from open_scaffold.domain.definitions.updates import Append, Assign
 from open_scaffold.domain.definitions.work import S, Subflow, Work
 from open_scaffold.domain.errors import DefinitionError, InvalidInput, StateError, nearest, suggest
+from open_scaffold.domain.events import Style
 from open_scaffold.domain.state import (
     dump_state,
     field_names,
@@ -54,6 +55,10 @@ class Workflow(Generic[S]):
     version: int
     migrate: Callable[[Any, int], Any] | None
     renamed: PMap[str, str]
+    style: Style = "phases"
+    """Whether `workflow`, `@durable` or `chat` made it."""
+    description: str = ""
+    """A durable function's docstring."""
 
     @cached_property
     def state_type(self) -> type[S]:

@@ -45,7 +45,8 @@ async def export_file(path: str | os.PathLike[str], session_id: str) -> AsyncIte
                 await anyio.to_thread.run_sync(os.fsync, file.wrapped.fileno())
             await anyio.to_thread.run_sync(partial.replace, path)
         finally:
-            partial.unlink(missing_ok=True)
+            with anyio.CancelScope(shield=True):
+                await anyio.Path(partial).unlink(missing_ok=True)
     except OSError as error:
         raise StoreError(
             f"The export cannot be written to {path}: {error.strerror}. Check the free space and permissions there.",

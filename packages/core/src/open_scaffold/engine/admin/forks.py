@@ -17,7 +17,7 @@ from open_scaffold.engine.log.history import CURSOR, STATE, checked_position
 from open_scaffold.engine.log.journal import Log
 from open_scaffold.engine.log.new_sessions import new_journal
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import ChildCall
+from open_scaffold.engine.machine.open_calls import ChildCall
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import NewSession
 

@@ -17,7 +17,7 @@ from typing import Any
 import anyio
 
 from open_scaffold.domain import events as ev
-from open_scaffold.domain.definitions.checks import Duration, optional_seconds
+from open_scaffold.domain.definitions.checks import Duration, check_label, optional_seconds
 from open_scaffold.domain.errors import (
     InvalidInput,
     ScaffoldError,
@@ -42,7 +42,8 @@ from open_scaffold.engine.log.following import Follower
 from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.engine.log.journal import Log
 from open_scaffold.engine.log.new_sessions import checked_metadata, new_journal
-from open_scaffold.engine.machine.cursor import AgentCall, Cursor
+from open_scaffold.engine.machine.cursor import Cursor
+from open_scaffold.engine.machine.open_calls import AgentCall
 from open_scaffold.engine.machine.starts import decode_prompt
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import SessionQuery
@@ -218,12 +219,16 @@ class Sessions:
             error.session_id = id
             raise
 
-    async def signal(self, id: str, value: Any) -> None:
+    async def signal(self, id: str, value: Any, name: str | None = None, signal_id: str | None = None) -> None:
         """Send a value to the workflow's `on_signal`, which gets it between rounds.
 
-        It raises `SessionFinished` if the session is over, also when it ends before the signal has reached its log.
+        With a `name`, it is kept for `context().receive(name)` instead. Signals with one `signal_id` count once.
+        A session that has ended raises `SessionFinished`.
         """
-        await inbox.signal(self._log, await self.get(id), plain(value, "the signal"))
+        for what, text in (("A signal's name", name), ("A signal_id", signal_id)):
+            if text is not None:
+                check_label(what, text)
+        await inbox.signal(self._log, await self.get(id), plain(value, "the signal"), name, signal_id)
 
     async def pause(self, id: str) -> None:
         """Start no more work; what is in flight finishes first."""

@@ -26,9 +26,9 @@ from open_scaffold.engine.calls.tools import approvals, tools_of, truncate_for_m
 from open_scaffold.engine.containment import contained
 from open_scaffold.engine.live.session import Session
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import AgentCall
 from open_scaffold.engine.machine.decisions import Decision
 from open_scaffold.engine.machine.failures import report, retry_at, work_error
+from open_scaffold.engine.machine.open_calls import AgentCall
 from open_scaffold.engine.machine.starts import decode_prompt
 from open_scaffold.engine.machine.user_code import setting
 from open_scaffold.engine.models.replies import Tap

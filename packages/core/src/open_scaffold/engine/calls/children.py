@@ -24,21 +24,23 @@ from open_scaffold.domain.errors import (
     caused,
 )
 from open_scaffold.domain.results import WorkflowResult
-from open_scaffold.domain.session import Letter, Status
+from open_scaffold.domain.session import Letter, SessionInfo, Status
 from open_scaffold.domain.state import to_json
 from open_scaffold.domain.values import load_value
 from open_scaffold.engine.calls.budgets import raised_budget
 from open_scaffold.engine.live.session import RunPolicy, RunRequest, Session
 from open_scaffold.engine.log import inbox
+from open_scaffold.engine.log.history import CURSOR
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import ChildCall
 from open_scaffold.engine.machine.decisions import Decision
+from open_scaffold.engine.machine.open_calls import ChildCall
 from open_scaffold.services.results import unwrap
 
-_SHOWN = (ev.TextDelta, ev.ThinkingDelta, ev.InputRequested, ev.Progress, ev.Emitted)
+_SHOWN = (ev.TextDelta, ev.ThinkingDelta, ev.InputRequested, ev.InputWithdrawn, ev.Progress, ev.Emitted)
 _MILESTONES = (
     *(ev.StepCompleted, ev.AgentCompleted, ev.AgentReplied, ev.ToolResult, ev.ChildProgressed, ev.ChildCompleted),
-    *(ev.StepRetried, ev.AgentRetried, ev.ToolRetried, ev.InputResponse, ev.TimerStarted),
+    *(ev.StepRetried, ev.AgentRetried, ev.ToolRetried, ev.InputResponse, ev.TimerStarted, ev.StepFailed),
+    *(ev.AgentFailed, ev.ChildFailed, ev.SignalReceived, ev.SignalAwaited, ev.TimerFired),
 )
 """What a fork of the parent must find in its fork of the child: finished work, used attempts, answers and timers."""
 _LOOK_AGAIN = 0.5
@@ -67,7 +69,24 @@ async def run_child(session: Session, call: ChildCall) -> Decision:
     if result.status != "waiting":
         return Decision(ev.ChildWaiting(call.id))
     info = unwrap(await session.log.store.get(call.session_id))
-    return Decision(ev.ChildWaiting(call.id, [request.id for request in result.pending], info.wake_at))
+    pending = [request.id for request in result.pending]
+    await _raise_lost_questions(session, call, info, pending)
+    return Decision(ev.ChildWaiting(call.id, pending, info.wake_at, info.signals))
+
+
+async def _raise_lost_questions(session: Session, call: ChildCall, info: SessionInfo, pending: list[str]) -> None:
+    """The parent withdraws a child's questions when it parks the child, which goes on asking them."""
+
+    def lost() -> set[str]:
+        latest = _latest(session, call)
+        return set(pending) - {each.id for each in session.cursor.questions} - {each.id for each in latest.answers}
+
+    if pending and lost():
+        cursor, _ = await session.log.history.load(CURSOR, info, min(info.length, _latest(session, call).position))
+        for question in cursor.questions:
+            if question.id in lost():
+                own, position = ids.passed_up(call.id, question.call), _latest(session, call).position
+                session.emit(Decision(replace(question, call=own, child_position=position), caused_by=call.event_id))
 
 
 async def pass_down(session: Session, payload: ev.Payload, running: Collection[str]) -> None:
@@ -83,8 +102,9 @@ async def pass_down(session: Session, payload: ev.Payload, running: Collection[s
 
 async def _advance(session: Session, call: ChildCall, subflow: Subflow[Any]) -> WorkflowResult[Any] | None:
     """None if this worker is stopping while another runs the child."""
-    child, place, link = subflow.workflow, session.policy.place, _Link(session, call)
-    known = session.workflow.known_types
+    child, link, known = subflow.workflow, _Link(session, call), session.workflow.known_types
+    # Another worker finds a child's code in the parent's phases, where that of a durable call is not.
+    place = session.policy.place if call.owner is None else None
     request = RunRequest(
         workflow=child,
         input=None if call.input is None else load_value(call.input, call.shape, child.input, known, "the input"),
@@ -93,7 +113,7 @@ async def _advance(session: Session, call: ChildCall, subflow: Subflow[Any]) -> 
         budget=await raised_budget(session) if child.budget else None,
         policy=RunPolicy(
             waits_for_timers=False,
-            draining=lambda: session.cursor.pausing or session.policy.draining(),
+            draining=lambda: session.winding_down,
             committed=link.hear,
             parent=session,
             place=place,
@@ -119,7 +139,7 @@ class _Link:
     def __init__(self, session: Session, call: ChildCall) -> None:
         self._session = session
         self._call = call
-        self._heard = _passed_up(session, call)
+        self._heard = _latest(session, call).position
         self.shared = False
         """Another worker may have run the child meanwhile, so a failure or a pause found in it is news."""
 
@@ -168,7 +188,7 @@ def _pass_up(session: Session, call: ChildCall, events: Iterable[ev.Event]) -> N
     """Each event that goes up carries the child's position, so that it goes up exactly once."""
     for event in events:
         payload, position = event.payload, event.position + 1
-        if position <= _passed_up(session, call):
+        if position <= _latest(session, call).position:
             continue
         usage = getattr(payload, "usage", None)
         if isinstance(payload, _SHOWN):
@@ -181,10 +201,10 @@ def _pass_up(session: Session, call: ChildCall, events: Iterable[ev.Event]) -> N
         session.wakeup.set()
 
 
-def _passed_up(session: Session, call: ChildCall) -> int:
+def _latest(session: Session, call: ChildCall) -> ChildCall:
     latest = session.cursor.calls[call.id]
     assert isinstance(latest, ChildCall)
-    return latest.position
+    return latest
 
 
 async def _post_answers(session: Session, child: ChildCall) -> None:

@@ -1,31 +1,67 @@
-"""`context()`: what a step or tool can know about its call, and tell the log."""
+"""`context()`: what a step or tool can know about its call, tell the log, and have done durably."""
 
 from __future__ import annotations
 
 import copy
+import inspect
 import math
 import threading
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
+from weakref import WeakKeyDictionary
 
 import anyio
+import attrs
+import msgspec
 
+from open_scaffold.concurrency.tasks import Wakeup
 from open_scaffold.domain import events as ev
-from open_scaffold.domain.errors import InvalidInput, ScaffoldError
+from open_scaffold.domain.definitions.checks import (
+    Duration,
+    check_instance,
+    check_label,
+    check_storable,
+    optional_seconds,
+    seconds,
+)
+from open_scaffold.domain.definitions.human import Question
+from open_scaffold.domain.definitions.retry import Retry
+from open_scaffold.domain.definitions.tools import Tool
+from open_scaffold.domain.definitions.work import Agent, Step, Subflow, resolve, return_type
+from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.domain.errors import InvalidInput, ScaffoldError, WorkflowError
+from open_scaffold.domain.state import from_json, thaw, to_json
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.usage import Usage
-from open_scaffold.domain.values import plain
+from open_scaffold.domain.values import load_value, plain
 from open_scaffold.engine.admin.sessions import Sessions
+from open_scaffold.engine.calls import functions
+from open_scaffold.engine.calls.signatures import Signature, signature_of
+from open_scaffold.engine.live.functions import Function
 from open_scaffold.engine.live.session import Session
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import Call
+from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.decisions import Decision
+from open_scaffold.engine.machine.deploys import upgraded_state
+from open_scaffold.engine.machine.open_calls import Call, InnerCall
+from open_scaffold.engine.machine.waits import TIMED_OUT, Receive
 
 if TYPE_CHECKING:
     import svcs
 
 _RESERVED = frozenset(name.partition(":")[0] for name in ev.PAYLOADS)
+
+MAX_DEPTH = 100
+"""Of a call's id. Each durable call inside another adds one level, and each agent's tool two."""
+MAX_CHILD_DEPTH = 12
+
+T = TypeVar("T")
+S = TypeVar("S")
+Arguments = TypeVarTuple("Arguments")
+_return_types: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 current: ContextVar[Context] = ContextVar("open_scaffold.context")
 
@@ -47,7 +83,10 @@ class Context:
         self._session = session
         self._call = call
         self._loop_thread = threading.get_ident()
+        self._task = session.resources.loop.current_task()
         self._ended = False
+        self._function: Function | None = None
+        self._spends = 0
         self.state: Any = session.journal.state
         """The session's state, which is read-only here."""
 
@@ -94,11 +133,200 @@ class Context:
 
     def emit(self, name: str, data: Any = None) -> None:
         """Log an event of your own, such as `order:shipped`."""
-        if not isinstance(name, str) or not name or not name.isprintable() or len(name) > 200:
-            raise InvalidInput(f"An event's name is 1 to 200 printable characters, not {name!r:.80}.")
+        check_label("An event's name", name)
         if (prefix := name.partition(":")[0]) in _RESERVED and ":" in name:
             raise InvalidInput(f"Names that start with '{prefix}:' are the runtime's. Choose another for {name!r}.")
         self._report(ev.Emitted(self._call.id, plain(data, f"the data of {name!r}")), name)
+
+    def spend(self, usage: Usage) -> None:
+        """Count a cost that arose outside the runtime, towards the session's usage and its budgets.
+
+        From then on the budget is checked before this step, as before a model call. In a function that makes durable
+        calls, a rerun does not count the same `spend` again.
+        """
+        amounts = msgspec.structs.astuple(usage) if isinstance(usage, Usage) else (-1,)
+        if not all(each is None or (isinstance(each, int | float) and 0 <= each < math.inf) for each in amounts):
+            raise InvalidInput(
+                f"spend takes a Usage with no amount below 0, such as Usage(usd=0.1), not {usage!r:.80}."
+            )
+        self._spends += 1
+        if not (self._call.inner and self._spends <= self._call.spends):
+            self._report(ev.StepSpent(self._call.id, from_json(to_json(usage, Usage), Usage)), None)
+
+    @overload
+    def call(
+        self,
+        fn: Callable[[*Arguments], Awaitable[T]],
+        /,
+        *args: *Arguments,
+        name: str | None = None,
+        key: object = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def call(
+        self,
+        fn: Callable[[*Arguments], T],
+        /,
+        *args: *Arguments,
+        name: str | None = None,
+        key: object = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+    ) -> Coroutine[Any, Any, T]: ...
+    def call(  # type: ignore[misc]
+        self,
+        fn: Callable[..., Any],
+        /,
+        *args: Any,
+        name: str | None = None,
+        key: object = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """Await this to run `fn(*args)` as a step of its own: async, or sync on a thread. It gives the result.
+
+        A rerun knows the call by its name, its arguments, and how many equal calls came before. `key` stands in for
+        arguments that are unstable or cannot be stored. For keyword arguments, use `functools.partial`. Whatever `fn`
+        raises comes as a `StepError`.
+        """
+        caller, target = self._caller("call"), fn.func if isinstance(fn, partial) else fn
+        if not callable(fn):
+            raise InvalidInput(f"call takes a function and its arguments, as in call(pay, 40), not {fn!r:.80}.")
+        if isinstance(target, Tool) and target.approval:
+            raise InvalidInput(f"Tool {target.name!r} needs an approval, which only an agent asks for. Use ask first.")
+        own_name = getattr(target, "__name__", None) or getattr(target, "name", None) or type(target).__name__
+        if own_name == "<lambda>" and key is None:
+            raise InvalidInput(
+                "A lambda could not be recognised after a crash, as what it closes over is not among its arguments. "
+                "Give a key=, or pass a named function and its arguments."
+            )
+        name = own_name.strip("<>") if name is None else name
+        check_label("A call's name", name)
+        check_instance("call", "retry", retry, Retry)
+        work: Step[Any] = Step(
+            name=name,
+            run=fn,
+            output=_return_type(target),
+            update=None,
+            retry=retry,
+            timeout=optional_seconds("call", "timeout", timeout),
+            state=None,
+        )
+        bound, keywords = (fn.args, fn.keywords) if isinstance(fn, partial) else ((), {})
+        return caller._value(
+            "step", signature_of("step", name, key, (*bound, *args), keywords), work, work.output, args
+        )
+
+    @overload
+    def run(self, work: Workflow[S], input: Any = None, *, key: object = None) -> Coroutine[Any, Any, S]: ...
+    @overload
+    def run(self, work: Agent[Any], input: Any = None, *, key: object = None) -> Coroutine[Any, Any, Any]: ...
+    def run(
+        self, work: Agent[Any] | Workflow[Any], input: Any = None, *, key: object = None
+    ) -> Coroutine[Any, Any, Any]:
+        """Await this to run an agent, with its tool loop, for its output; or a workflow, as a child, for its state.
+
+        An agent whose `prompt` is a function gets `input` in place of the state. Any other is sent `input` as a
+        message. Its `update` and `transcript` are not called.
+        """
+        caller = self._caller("run")
+        if not isinstance(work, Agent | Workflow):
+            raise InvalidInput(f"run takes an agent or a workflow, not {work!r:.80}. For a function, use call.")
+        kind = "agent" if isinstance(work, Agent) else "subflow"
+        signature = signature_of(kind, work.name, key, () if input is None else (input,))
+        if isinstance(work, Workflow):
+            return caller._child(signature, work, input)
+        if callable(work.prompt) and input is not None:
+            return caller._value(kind, signature, work, work.output, (input,))
+        return caller._value(kind, signature, work, work.output, (self.state,), input)
+
+    def ask(self, question: Question, *, key: object = None) -> Coroutine[Any, Any, Any]:
+        """Await this to put any `human` question to a person. It gives the answer."""
+        caller = self._caller("ask")
+        if not isinstance(question, Question):
+            raise InvalidInput(f"ask takes a question, such as human.approval('Go?'), not {question!r:.80}.")
+        prompt, options = (resolve(each, self.state) for each in (question.prompt, question.options))
+        question = attrs.evolve(question, prompt=prompt, options=list(options))
+        signature = signature_of(question.type, "ask", key, (prompt, *filter(None, [question.options])))
+        return caller._value("question", signature, question, question.output)
+
+    def sleep(self, duration: Duration, *, key: object = None) -> Coroutine[Any, Any, None]:
+        """Await this to wait on a timer that outlasts the process."""
+        caller, amount = self._caller("sleep"), seconds("sleep", "duration", duration)
+        return caller._value("timer", signature_of("timer", "sleep", key, (amount,)), amount, Any)
+
+    def receive(
+        self,
+        name: str,
+        *,
+        output: Any = Any,
+        timeout: Duration | None = None,
+        default: Any = msgspec.UNSET,
+        key: object = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """Await this for the value of the next `sessions.signal(id, value, name=name)`. One sent early is kept.
+
+        After `timeout` it gives `default`, or with none raises `WaitTimeout`. A value that does not fit the type
+        `output` is dropped, and raises `InvalidInput`.
+        """
+        caller = self._caller("receive")
+        check_label("A signal's name", name)
+        check_storable("receive", "output", output)
+        work = Receive(name, output, optional_seconds("receive", "timeout", timeout), default is not msgspec.UNSET)
+        return caller._signal(signature_of("signal", "receive", key, (name,)), work, default)
+
+    def _caller(self, method: str) -> Context:
+        """A call's function may use the context that it closes over, but what it asks for is its own."""
+        active = current.get(None)
+        caller = active if active is not None and active._session is self._session and not self._ended else self
+        if threading.get_ident() != self._loop_thread:
+            raise ScaffoldError(
+                f"context().{method} cannot be awaited in a sync step or tool, which runs on a thread. "
+                "Make its function `async def`.",
+                code="NO_CONTEXT",
+            )
+        if caller._ended and (caller._function is None or caller._function.state == "closed"):
+            raise ScaffoldError(
+                f"context().{method} was called after {caller._call.name!r} had ended. "
+                "Await every durable call, and every task that makes one, before the function returns.",
+                code="NO_CONTEXT",
+            )
+        return caller
+
+    async def _request(self, kind: str, signature: Signature, work: Any, *given: Any) -> InnerCall:
+        session, call = self._session, self._call
+        if self._function is None:
+            self._caller(kind)
+            if ids.depth_of(call.id) >= MAX_DEPTH:
+                raise WorkflowError(f"Durable calls are nested over {MAX_DEPTH} deep. Use a loop.", code="MAX_DEPTH")
+            self._function = session.functions[call.id] = Function(call, self._task, Wakeup(session.resources.loop))
+        return await functions.request(session, self._function, kind, signature, work, *given)
+
+    async def _value(self, kind: str, signature: Signature, work: Any, declared: Any, *given: Any) -> Any:
+        return self._loaded(await self._request(kind, signature, work, *given), declared)
+
+    async def _signal(self, signature: Signature, work: Receive, default: Any) -> Any:
+        inner = await self._request("signal", signature, work)
+        return default if inner.shape == TIMED_OUT else self._loaded(inner, work.output)
+
+    async def _child(self, signature: Signature, child: Workflow[Any], input: Any) -> Any:
+        depth, above = 1, self._session.policy.parent
+        while above is not None:
+            depth, above = depth + 1, above.policy.parent
+        if depth > MAX_CHILD_DEPTH:
+            message = f"{child.name!r} would be a child {depth} deep, and the limit is {MAX_CHILD_DEPTH}."
+            raise WorkflowError(f"{message} Check whether it calls itself without end.", code="MAX_DEPTH")
+        work: Subflow[Any] = Subflow(workflow=child, input=lambda *_: input, update=None, state=None)
+        inner = await self._request("subflow", signature, work)
+        if inner.version == child.version:
+            return self._loaded(inner, child.state_type)
+        return thaw(upgraded_state(child, Cursor(state_version=inner.version), inner.output)[0])
+
+    def _loaded(self, inner: InnerCall, declared: Any) -> Any:
+        known = self._session.workflow.known_types
+        return load_value(inner.output, inner.shape, declared, known, f"the result of {inner.name}")
 
     def _report(self, payload: ev.Payload, name: str | None) -> None:
         if self._ended:
@@ -109,3 +337,12 @@ class Context:
         else:
             with suppress(anyio.RunFinishedError):
                 anyio.from_thread.run_sync(self._report, payload, name, token=self._session.resources.loop_token)
+
+
+def _return_type(function: Any) -> Any:
+    function = getattr(function, "__func__", function)
+    if not inspect.isfunction(function):
+        return return_type(function)
+    if function not in _return_types:
+        _return_types[function] = return_type(function)
+    return _return_types[function]

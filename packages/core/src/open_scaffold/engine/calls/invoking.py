@@ -11,10 +11,12 @@ import anyio
 
 from open_scaffold.domain.definitions.checks import is_async
 from open_scaffold.domain.errors import ScaffoldError, StoreError
+from open_scaffold.engine.calls.budgets import check_budgets
 from open_scaffold.engine.calls.context import Context, current
+from open_scaffold.engine.calls.functions import wind_up
 from open_scaffold.engine.containment import contained
 from open_scaffold.engine.live.session import Session
-from open_scaffold.engine.machine.cursor import Call
+from open_scaffold.engine.machine.open_calls import Call
 from open_scaffold.engine.machine.user_code import from_elsewhere
 
 _on_threads: list[str] = []
@@ -29,7 +31,33 @@ async def invoke(
     keywords: Mapping[str, Any],
     timeout: float | None,
 ) -> Any:
+    spenders = session.cursor.spenders
+    if spenders and not call.inner and (call.name in spenders or _owner_name(session, call) in spenders):
+        await check_budgets(session)
     context = Context(session, call)
+    try:
+        value = await _invoke(context, session, function, arguments, keywords, timeout)
+    except Exception:
+        if context._function is not None:
+            await wind_up(session, context._function)
+        raise
+    if context._function is not None:
+        await wind_up(session, context._function)
+    return value
+
+
+def _owner_name(session: Session, call: Call) -> str | None:
+    return session.cursor.calls[call.owner].name if call.owner is not None and call.kind == "step" else None
+
+
+async def _invoke(
+    context: Context,
+    session: Session,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+    timeout: float | None,
+) -> Any:
     token = current.set(context)
     try:
         with contained():

@@ -9,9 +9,9 @@ from open_scaffold.domain.errors import ScaffoldError
 from open_scaffold.domain.values import store_value
 from open_scaffold.engine.calls.invoking import invoke
 from open_scaffold.engine.live.session import Session
-from open_scaffold.engine.machine.cursor import StepCall
 from open_scaffold.engine.machine.decisions import Decision
 from open_scaffold.engine.machine.failures import report, retry_at, work_error
+from open_scaffold.engine.machine.open_calls import StepCall
 
 
 async def run_step(session: Session, call: StepCall) -> Decision:

@@ -13,7 +13,7 @@ from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.retry import PROVIDER_RETRY, Retry
 from open_scaffold.domain.definitions.tools import Tool, as_tools, by_name
 from open_scaffold.domain.definitions.work import Agent
-from open_scaffold.domain.errors import ScaffoldError, StateError, ToolError, caused, describe, suggest
+from open_scaffold.domain.errors import BudgetExceeded, ScaffoldError, StateError, ToolError, caused, describe, suggest
 from open_scaffold.domain.messages import File, Image, Part, Text, ToolCall
 from open_scaffold.domain.state import to_json
 from open_scaffold.domain.text import storable
@@ -23,9 +23,9 @@ from open_scaffold.engine.calls.steps import elapsed_ms
 from open_scaffold.engine.containment import contained
 from open_scaffold.engine.live.session import Session
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import Call, ToolRun
 from open_scaffold.engine.machine.decisions import Decision
 from open_scaffold.engine.machine.failures import report, retry_at
+from open_scaffold.engine.machine.open_calls import Call, ToolRun
 from open_scaffold.engine.machine.starts import ask_approval
 from open_scaffold.engine.machine.user_code import callback, with_origin
 
@@ -89,6 +89,8 @@ async def run_tool(session: Session, run: ToolRun) -> Decision:
             return ask_approval(session.cursor, run, tool.spec.parameters)
         retry = tool.retry
         value = await invoke(session, run, tool.run, (), keywords, tool.timeout)
+    except BudgetExceeded:
+        raise
     except Exception as cause:
         attempt, code = run.failures + 1, cause.code if isinstance(cause, ScaffoldError) else None
         error = with_origin(caused(ToolError(f"Tool {run.name!r} failed: {describe(cause)}", code=code), cause))

@@ -20,12 +20,15 @@ from open_scaffold.domain.messages import StreamChunk
 from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.results import AgentInfo, WorkflowResult
 from open_scaffold.domain.state import to_json
+from open_scaffold.domain.usage import Usage
 from open_scaffold.engine.containment import contained
 from open_scaffold.engine.live.session import Session
-from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.asking import was_refused
-from open_scaffold.engine.machine.cursor import AgentCall
+from open_scaffold.engine.machine.cursor import Cursor, Outcome
+from open_scaffold.engine.machine.decisions import DecisionContext
+from open_scaffold.engine.machine.open_calls import AgentCall
 from open_scaffold.engine.machine.outcomes import output_value
+from open_scaffold.engine.machine.rules.changes import agent_call
 
 logger = logging.getLogger("open_scaffold")
 
@@ -96,10 +99,10 @@ class Observation:
         for question in session.cursor.questions:
             self._hold(-1, "input_requested", question.request)
 
-    def _note(self, event: ev.Event) -> None:
+    def _note(self, event: ev.Event, before: Cursor) -> None:
         """Called as each event is emitted, while the typed state and output that belong to it are at hand."""
         self._hold(event.position, "event", event)
-        for method, arguments in self._notices(event.payload, self._session):
+        for method, arguments in self._notices(event.payload, self._session, before):
             self._hold(event.position, method, *arguments)
 
     def release(self, length: int) -> None:
@@ -169,7 +172,7 @@ class Observation:
             if method == "input_requested":
                 self._unanswered.add(arguments[0].id)
 
-    def _notices(self, payload: ev.Payload, session: Session) -> Iterator[Notice]:
+    def _notices(self, payload: ev.Payload, session: Session, before: Cursor) -> Iterator[Notice]:
         match payload:
             case ev.PhaseEntered(phase, previous):
                 yield "phase_changed", (phase, previous)
@@ -183,21 +186,22 @@ class Observation:
                 source = (payload.agent, payload.call, payload.item, payload.attempt, payload.turn)
                 yield "streamed", (StreamChunk(kind, payload.delta, *source),)
             case ev.AgentCompleted() if "agent_completed" in self._methods:
-                yield "agent_completed", (_completion(session, payload),)
+                yield (
+                    "agent_completed",
+                    (_completion(session.decision_context(), agent_call(before, payload.call), payload),),
+                )
             case ev.StateUpdated() if payload.patches != [] and "state_changed" in self._methods:
                 yield "state_changed", (session.journal.state, to_json(payload.patches or []))
             case ev.InputRequested():
                 yield "input_requested", (payload.request,)
 
 
-def _completion(session: Session, completed: ev.AgentCompleted) -> AgentInfo:
-    context, slot = session.decision_context(), ids.slot_of(completed.call)
-    outcome = context.cursor.round.outcome(slot)
-    call, output = outcome.call, completed.output
-    assert isinstance(call, AgentCall)
-    with suppress(StateError):  # the update will report it
-        output = output_value(context, outcome, context.work(call).output)
-    return AgentInfo(call.name, call.id, call.item, call.model, call.starts, output, call.duration_ms, call.usage)
+def _completion(context: DecisionContext, call: AgentCall, completed: ev.AgentCompleted) -> AgentInfo:
+    output, usage = completed.output, call.usage + (completed.usage or Usage())
+    with suppress(StateError):  # The update will report it.
+        output = output_value(context, Outcome(call, "", output, completed.shape), context.work(call).output)
+    duration_ms = call.duration_ms + completed.duration_ms
+    return AgentInfo(call.name, call.id, call.item, call.model, call.starts, output, duration_ms, usage)
 
 
 def observing(observer: object) -> AbstractAsyncContextManager[Observation | None]:

@@ -33,9 +33,10 @@ from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.engine.log.journal import Journal
 from open_scaffold.engine.log.new_sessions import checked_metadata, new_journal
 from open_scaffold.engine.log.snapshots import SnapshotSchedule
-from open_scaffold.engine.machine.cursor import ChildCall, Cursor
+from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.decisions import Decision, DecisionContext
 from open_scaffold.engine.machine.deploys import configuration, continuation, current_name, upgraded_state
+from open_scaffold.engine.machine.open_calls import ChildCall
 from open_scaffold.services.results import unwrap
 
 _BRIEF_HOLD = 5.0

@@ -36,6 +36,8 @@ class Resources:
     """Replaces every agent's model."""
     toolsets: Toolsets
     services: svcs.Registry | None
+    quiet_time: float
+    """Seconds that a rerun may take to ask for its next finished call."""
     loop: Loop
     loop_token: EventLoopToken = attrs.field(factory=anyio.lowlevel.current_token)
     threads: anyio.Semaphore = attrs.field(factory=lambda: anyio.Semaphore(MAX_THREADS, fast_acquire=True))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
+from anyio import TaskHandle
 from msgspec.structs import replace
 from returns.result import Result
 
@@ -18,10 +20,12 @@ from open_scaffold.domain.results import WorkflowResult
 from open_scaffold.domain.session import FINAL
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.usage import Budget
+from open_scaffold.engine.live.functions import Claim, Function
 from open_scaffold.engine.live.resources import Resources
 from open_scaffold.engine.log.journal import Journal
-from open_scaffold.engine.machine.cursor import AgentCall, Cursor
+from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.decisions import Decision, DecisionContext
+from open_scaffold.engine.machine.open_calls import AgentCall
 
 if TYPE_CHECKING:
     import svcs
@@ -29,6 +33,15 @@ if TYPE_CHECKING:
 Place = Callable[[str], Awaitable[None]]
 """Offers a child, by its id, to other workers. Returns once one has taken it, or none will."""
 
+_ENDS = (
+    ev.StepCompleted,
+    ev.StepFailed,
+    ev.AgentCompleted,
+    ev.AgentFailed,
+    ev.ChildCompleted,
+    ev.ChildFailed,
+    ev.TimerFired,
+)
 _COMMIT_WINDOW = 0.03
 """Seconds that streamed text and progress wait for more to share their commit."""
 
@@ -70,7 +83,7 @@ class RunRequest:
 
 class Session:
     interpret: Callable[[Resources, RunRequest], Awaitable[Result[WorkflowResult[Any], ScaffoldError]]]
-    """The interpreter that runs this session, and so its children too."""
+    """`run/effect.py` sets this to its own `interpret`, so that a child can be run without importing it."""
 
     def __init__(self, resources: Resources, workflow: Workflow[Any], journal: Journal, policy: RunPolicy) -> None:
         self.id = journal.info.id
@@ -84,18 +97,30 @@ class Session:
         self.failure: ScaffoldError | None = None
         self.wakeup = Wakeup(resources.loop)
         """Set when there is something to decide or commit."""
-        self.listeners: list[Callable[[ev.Event], None]] = []
-        """The observer and the trace. Each is told of an event as it is emitted, before its commit."""
+        self.running: dict[str, TaskHandle[None] | None] = {}
+        """The calls that have a task, or will once their start is committed."""
+        self.functions: dict[str, Function] = {}
+        self.claims: dict[str, Claim] = {}
+        """Those of all the functions."""
+        self.stopping_for: ScaffoldError | None = None
+        """An error that no handler may see. The session fails with it once the work in flight has ended."""
+        self.listeners: list[Callable[[ev.Event, Cursor], None]] = []
+        """The observer and the trace. Each is told of an event as it is emitted, with the cursor before it."""
         self.on_request: Callable[[AgentCall, ModelRequest], None] = lambda call, request: None
         self.turns_by_request: dict[str, list[str]] | None = None
         """For playback: by a request's key, the turns that have sent it."""
         self._deltas: dict[str, tuple[ev.Delta, list[str]]] = {}
-        self._commit_is_due = False
+        self._wakes_at = 0.0
         self._services: svcs.Container | None = None
 
     @property
     def cursor(self) -> Cursor:
         return self.journal.cursor
+
+    @property
+    def winding_down(self) -> bool:
+        """Nothing more is started, and the run ends with its last task."""
+        return self.journal.cursor.pausing or self.stopping_for is not None or self.policy.draining()
 
     @property
     def services(self) -> svcs.Container:
@@ -120,6 +145,7 @@ class Session:
             self.log.clock.now,
             self.errors,
             resources.model,
+            self.claims,
         )
 
     def emit(self, decision: Decision, name: str | None = None) -> None:
@@ -131,25 +157,39 @@ class Session:
             return
         if decision.state is not None:
             journal.state = decision.state
+        before = journal.cursor
         event = journal.emit(payload, decision.caused_by, name)
         if isinstance(payload, ev.WorkflowFailed):
             self.failure = decision.error
+        elif self.claims and isinstance(payload, _ENDS) and payload.call in self.claims:
+            self.claims[payload.call].ended.set()
         elif decision.error is not None:
             self.errors[event.id] = decision.error
         elif self.errors and isinstance(payload, ev.PhaseEntered | ev.PhaseRepeated):
             self.errors.clear()
         for listener in self.listeners:
-            listener(event)
+            listener(event, before)
+
+    def cancel(self, call_id: str) -> None:
+        """Cancel a call's task. One that is yet to be launched never is."""
+        if (task := self.running[call_id]) is None:
+            del self.running[call_id]
+        else:
+            task.cancel()
+
+    def wake_in(self, seconds: float) -> None:
+        now = time.monotonic()
+        if not now < self._wakes_at <= now + seconds:
+            self._wakes_at = now + seconds
+            self.resources.loop.later(seconds, self._wake)
+
+    def _wake(self) -> None:
+        self._wakes_at = 0.0
+        self.wakeup.set()
 
     def commit_soon(self) -> None:
         """For events that can wait a moment for others to share their commit."""
-        if not self._commit_is_due:
-            self._commit_is_due = True
-            self.resources.loop.later(_COMMIT_WINDOW, self._wake_to_commit)
-
-    def _wake_to_commit(self) -> None:
-        self._commit_is_due = False
-        self.wakeup.set()
+        self.wake_in(_COMMIT_WINDOW)
 
     def stream(self, kind: ev.Delta, text: str) -> None:
         """Add to the text that the next commit will hold, merged into one event like `kind`."""

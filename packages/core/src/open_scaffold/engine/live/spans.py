@@ -4,6 +4,7 @@
                             > invoke_agent > chat, execute_tool
                             > invoke_workflow (a child)
 
+A durable call's span is under that of the step or tool that made it.
 A run that takes up a stored session opens the spans of its phase and agents afresh.
 """
 
@@ -21,7 +22,8 @@ from open_scaffold.domain import events as ev
 from open_scaffold.domain.messages import Message, ModelRequest, Text
 from open_scaffold.domain.usage import Usage
 from open_scaffold.engine.live.session import Session
-from open_scaffold.engine.machine.cursor import AgentCall, Call, ChildCall, ToolRun
+from open_scaffold.engine.machine.cursor import Cursor
+from open_scaffold.engine.machine.open_calls import AgentCall, Call, ChildCall, ToolRun
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _OPTIONS = ("temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
@@ -58,7 +60,7 @@ class Trace:
     def attempt(self, call: Call) -> AbstractContextManager[object]:
         """The span ends with the event that says how the attempt went."""
         if isinstance(call, ChildCall):
-            return _current(self._phase_span())
+            return _current(self._span_above(call))
         own = {"open_scaffold.call": call.id, "open_scaffold.item": call.item}
         own["open_scaffold.attempt"] = call.failures + 1
         if isinstance(call, AgentCall):
@@ -71,7 +73,7 @@ class Trace:
             span = self._operation("execute_tool", call.name, self._agent_span(self._calls[call.owner]), own)
             self._capture(span, "gen_ai.tool.call.arguments", call.arguments)
         else:
-            span = self._start(f"step {call.name}", self._phase_span(), own)
+            span = self._start(f"step {call.name}", self._span_above(call), own)
         self._attempts[call.id] = span
         return _current(span)
 
@@ -86,14 +88,18 @@ class Trace:
             if request.system:
                 self._capture(span, "gen_ai.system_instructions", [{"type": "text", "content": request.system}])
 
-    def note(self, event: ev.Event) -> None:
+    def note(self, event: ev.Event, before: Cursor) -> None:
         match payload := event.payload:
             case ev.PhaseEntered() if not self._session.workflow.phases[payload.phase].is_terminal:
                 self._phase_span()
             case ev.PhaseExited():
                 self._end(self._phase)
                 self._phase = None
-            case ev.StepCompleted():
+            case ev.StepCancelled():
+                for call in before.family(before.calls[payload.call]):
+                    self._end(self._attempts.pop(call.id, None))
+                    self._end(self._agents.pop(call.id, None))
+            case ev.StepCompleted() | ev.StepWaiting():
                 self._end(self._attempts.pop(payload.call, None))
             case ev.StepRetried() | ev.StepFailed() | ev.ToolRetried():
                 self._end(self._attempts.pop(payload.call, None), payload.error)
@@ -129,6 +135,9 @@ class Trace:
         if isinstance(turn, ev.AgentCompleted | ev.AgentFailed):
             self._end(self._agents.pop(turn.call, None), error)
 
+    def _span_above(self, call: Call) -> Span:
+        return self._attempts.get(call.owner or "") or self._phase_span()
+
     def _phase_span(self) -> Span:
         if self._phase is None:
             name = self._session.cursor.phase
@@ -139,7 +148,7 @@ class Trace:
         if call.id not in self._agents:
             own = {"gen_ai.agent.name": call.name, "open_scaffold.call": call.id, "open_scaffold.item": call.item}
             own["gen_ai.provider.name"] = (getattr(call, "model", None) or "").partition(":")[0] or None
-            self._agents[call.id] = self._operation("invoke_agent", call.name, self._phase_span(), own)
+            self._agents[call.id] = self._operation("invoke_agent", call.name, self._span_above(call), own)
         return self._agents[call.id]
 
     def _operation(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from open_scaffold.engine.live.session import Session
-from open_scaffold.engine.machine.cursor import Call
+from open_scaffold.engine.machine.open_calls import Call
 
 TraceCall = Callable[[Call], AbstractContextManager[object]]
 """Makes the span of one attempt current, so that spans opened inside it nest under it."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -20,7 +21,7 @@ from open_scaffold.domain.errors import (
     SessionNotFound,
 )
 from open_scaffold.domain.questions import InputRequest
-from open_scaffold.domain.session import FINAL, Letter, SessionInfo
+from open_scaffold.domain.session import ENDED, FINAL, Letter, SessionInfo
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import sent_shape
 from open_scaffold.engine.log.journal import Journal, Log
@@ -31,7 +32,7 @@ _PATIENCE = 2.0
 """Seconds that a sender waits for the session's writer to take a letter. The letter is safe either way."""
 
 
-def letter(kind: Literal["signal", "pause", "resume", "abort"], value: Any = None) -> Letter:
+def letter(kind: Literal["signal", "pause", "resume", "abort", "wake"], value: Any = None) -> Letter:
     return Letter(f"{kind}:{secrets.token_hex(8)}", kind, value)
 
 
@@ -90,12 +91,26 @@ async def abort_children(log: Log, cursor: Cursor) -> None:
             await deliver(log, child.session_id, letter("abort", cursor.reason))
 
 
-async def signal(log: Log, info: SessionInfo, value: Any) -> None:
-    await deliver(log, info.id, letter("signal", value))
+async def abort_abandoned(log: Log, session_ids: Iterable[str]) -> None:
+    """One that has failed keeps its error."""
+    for id in session_ids:
+        with suppress(SessionNotFound, SessionFinished):
+            if unwrap(await log.store.get(id)).status not in ENDED:
+                await deliver(log, id, letter("abort", "Its parent no longer waits for it."))
+
+
+async def signal(log: Log, info: SessionInfo, value: Any, name: str | None, signal_id: str | None) -> None:
+    key = letter("signal").key if signal_id is None else f"signal-id:{signal_id}"
+    is_new = await deliver(log, info.id, Letter(key, "signal", value, name))
+    child = info
+    with suppress(SessionNotFound, SessionFinished):
+        while name is not None and child.parent is not None:  # Only its parent can run a child.
+            await deliver(log, child.parent, letter("wake", child.id))
+            child = unwrap(await log.store.get(child.parent))
     now = unwrap(await log.store.get(info.id))
-    if now.status in FINAL:  # the letter may have come during its last commit
+    if is_new and now.status in FINAL:  # The letter may have come during its last commit.
         since = unwrap(await log.store.read(info.id, info.length))
-        if ev.SignalReceived(value) not in (event.payload for event in since):
+        if ev.SignalReceived(value, name) not in (event.payload for event in since):
             raise SessionFinished(f"Session {info.id} was {now.status} before the signal came.", session_id=info.id)
 
 

@@ -15,7 +15,8 @@ fenced out. An append is safe to repeat, and the journal repeats one that failed
 finished work. If it still fails, the cursor stays ahead of the log for good: the journal is `broken`, and the run must
 stop.
 
-From here the way to the disk is `EventStore.append`, which for the SQL databases is in `layers/sql/store.py`.
+A new session is created by its first commit, through `EventStore.begin`. From then on the way to the disk is
+`EventStore.append`, which for the SQL databases is in `layers/sql/store.py`.
 """
 
 from __future__ import annotations
@@ -167,7 +168,12 @@ class Journal:
                     letter.request_id or "", letter.value, letter.by, letter.timed_out, letter.shape
                 )
             case "signal":
-                return ev.SignalReceived(letter.value)
+                return ev.SignalReceived(letter.value, letter.request_id)
+            case "wake":
+                calls = (
+                    call for call in cursor.children if call.session_id == letter.value and call.id in cursor.calls
+                )
+                return next((ev.ChildSignalled(call.id) for call in calls), None)
             case "pause" if not cursor.stopped and not cursor.pausing:
                 return ev.WorkflowPausing()
             case "resume" if cursor.stopped or cursor.pausing or cursor.backoff:
@@ -199,6 +205,7 @@ def summarise(
         parent=cursor.parent,
         wake_at=cursor.wake_at if waiting else None,
         error=cursor.error,
+        signals=cursor.awaited_signals if waiting else [],
     )
 
 

@@ -22,10 +22,14 @@ from open_scaffold.engine.machine.decisions import Decision, DecisionContext
 _REFUSED = "\n\nThe last answer was refused: "
 
 
-def ask(context: DecisionContext, question: Question, refused: tuple[Any, str] | None = None) -> Decision:
+def ask(
+    context: DecisionContext, question: Question, refused: tuple[Any, str] | None = None, call: str | None = None
+) -> Decision:
     """`refused` is an answer that fitted the schema but not the type's own checks, and why: it is asked again."""
     prompt = storable(str(context.callback("the question's prompt", resolve, question.prompt, context.state)))
-    asked = ev.InputRequested(ids.question(context.cursor.origin, context.cursor.length), question.type, prompt)
+    asked = ev.InputRequested(
+        ids.question(context.cursor.origin, context.cursor.length), question.type, prompt, call=call
+    )
     if question.type == "choice":
         asked = _with_options(context, question, asked)
     elif question.type == "form":

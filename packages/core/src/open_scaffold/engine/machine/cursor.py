@@ -2,109 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import msgspec
 from pyrsistent import PMap, PVector, pmap, pvector
 
-from open_scaffold.domain.events import FanoutStarted, InputRequested, InputResponse, TimerStarted
-from open_scaffold.domain.messages import Message, ToolCall
-from open_scaffold.domain.questions import Approve, Deny, InputRequest
+from open_scaffold.domain.events import FanoutStarted, InputRequested, InputResponse, Style, TimerStarted
+from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.usage import Budget, Usage
-from open_scaffold.engine.machine import ids
-
-
-class _Call(msgspec.Struct, frozen=True, kw_only=True, tag=True, gc=False):
-    """A unit of work that has begun and has no result yet."""
-
-    kind: ClassVar[str]
-    """Its row in the table of the kinds of work."""
-    id: str
-    name: str
-    event_id: str = ""
-    """The event that last started it."""
-    item: int | None = None
-    failures: int = 0
-    wake_at: datetime | None = None
-
-    @property
-    def slot(self) -> int:
-        return ids.slot_of(self.id)
-
-    @property
-    def held(self) -> bool:
-        """It cannot go on until something else happens."""
-        return False
-
-    def ready(self, now: datetime) -> bool:
-        return not self.held and (self.wake_at is None or self.wake_at <= now)
-
-
-class StepCall(_Call, frozen=True, kw_only=True):
-    kind = "step"
-
-
-class AgentCall(_Call, frozen=True, kw_only=True):
-    kind = "agent"
-    model: str | None = None
-    prompt: str | None = None
-    """As JSON text."""
-    messages: PVector[Message] = pvector()
-    """What the finished turns and their tools have added."""
-    turn: int = 1
-    starts: int = 0
-    """How often this turn has begun."""
-    tool_turns: int = 0
-    repairs: int = 0
-    open_tools: int = 0
-    usage: Usage = Usage()
-    duration_ms: int = 0
-
-    @property
-    def held(self) -> bool:
-        return self.open_tools > 0
-
-
-class ToolRun(_Call, frozen=True, kw_only=True):
-    kind = "tool"
-    owner: str
-    request: ToolCall
-    message: int
-    """Where among the owner's messages its result goes."""
-    approval_schema: dict[str, Any] | None = None
-    asked: bool = False
-    decision: Approve | Deny | None = None
-
-    @property
-    def held(self) -> bool:
-        return self.asked and self.decision is None
-
-    @property
-    def arguments(self) -> dict[str, Any] | str:
-        edited = self.decision.arguments if isinstance(self.decision, Approve) else None
-        given = self.request.arguments
-        return {**given, **edited} if edited and isinstance(given, dict) else given
-
-
-class ChildCall(_Call, frozen=True, kw_only=True):
-    kind = "subflow"
-    session_id: str = ""
-    """Empty until its input has been made."""
-    input: Any = None
-    shape: Any = None
-    position: int = 0
-    """How much of the child's log has been passed up."""
-    waits_for_answer: bool = False
-    answers: tuple[InputResponse, ...] = ()
-    """Taken here, and perhaps not yet by the child."""
-
-    @property
-    def held(self) -> bool:
-        return self.waits_for_answer and self.wake_at is None
-
-
-Call = StepCall | AgentCall | ToolRun | ChildCall
+from open_scaffold.engine.machine.open_calls import Call, ChildCall
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):
@@ -174,6 +82,8 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     origin: str = ""
     """Random, and shared with forks: it keeps this log's keys and question ids apart from every other's."""
     parent: str | None = None
+    input: Any = None
+    style: Style = "phases"
     version: int | None = None
     state_version: int | None = None
     """None until there is a state. It runs ahead of `version` between a migration's two events."""
@@ -194,6 +104,12 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     signals: tuple[Any, ...] = ()
     signal_refused: bool = False
     """The session has failed over the oldest signal once already."""
+    named_signals: PMap[str, tuple[Any, ...]] = pmap()
+    """Those that no `receive` has taken yet."""
+    spenders: frozenset[str] = frozenset()
+    """The steps and tools that have called `spend`. The budget is checked before them, as before a model."""
+    abandoned: tuple[str, ...] = ()
+    """The unfinished children that nothing will ask for again."""
     crashes: int = 0
     """Since the last progress."""
     backoff: datetime | None = None
@@ -213,10 +129,10 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def waiting(self) -> bool:
-        """Only an answer or a timer can move it on."""
+        """Only an answer, a signal or a timer can move it on."""
         if self.backoff is not None:
             return True
-        if self.calls:
+        if self.round.active:
             return all(call.held or call.wake_at is not None for call in self.calls.values())
         return bool(self.questions) or (self.round.timer is not None and not self.round.slept)
 
@@ -227,7 +143,15 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
             return self.backoff
         if self.round.timer is not None and not self.round.slept:
             return self.round.timer.wake_at
-        return min((call.wake_at for call in self.calls.values() if call.wake_at), default=None)
+        return min((call.wake_at for call in self.timed_calls if call.wake_at and not call.signals), default=None)
+
+    @property
+    def timed_calls(self) -> Iterator[Call]:
+        return (call for call in self.calls.values() if call.wake_at and not call.parked)
+
+    @property
+    def awaited_signals(self) -> list[str]:
+        return sorted({name for call in self.calls.values() if not call.parked for name in call.signals})
 
     @property
     def deadline(self) -> datetime | None:
@@ -238,7 +162,15 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def wake_at(self) -> datetime | None:
-        return self.backoff or min(filter(None, (self.timer, self.deadline)), default=None)
+        times = (self.timer, self.deadline, *(call.wake_at for call in self.timed_calls))
+        return self.backoff or min(filter(None, times), default=None)
+
+    def family(self, call: Call) -> Iterator[Call]:
+        """A call, and all the open calls below it."""
+        yield call
+        for id in call.below:
+            if id in self.calls:
+                yield from self.family(self.calls[id])
 
     @property
     def children(self) -> list[ChildCall]:

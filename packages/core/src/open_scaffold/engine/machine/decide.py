@@ -97,9 +97,9 @@ def _has_room(context: DecisionContext, phase: Phase[Any]) -> bool:
     current_round, width = context.cursor.round, len(phase.works)
     if width == 1:
         return current_round.active < phase.parallel
-    return (
-        current_round.started % width > 0 or len({call.item for call in context.cursor.calls.values()}) < phase.parallel
-    )
+    if current_round.started % width:
+        return True
+    return len({call.item for call in context.cursor.calls.values() if call.owner is None}) < phase.parallel
 
 
 def _apply_outcome(context: DecisionContext, phase: Phase[Any], outcome: Outcome) -> Decision:
@@ -177,13 +177,22 @@ def _is_done(context: DecisionContext, until: Callable[[Any], object]) -> bool:
     return context.callback("until", bool, verdict)
 
 
+def stop_for(context: DecisionContext, error: ScaffoldError) -> Decision:
+    """Fail the session over what no handler may see, such as a budget that a durable call found spent."""
+    failures = context.cursor.round.failures
+    return _fail(error, _over_budget(failures) if context.phase.on_item_error else failures)
+
+
+def _over_budget(failures: list[Outcome]) -> list[Outcome]:
+    return [each for each in failures if each.error and each.error["code"] == BudgetExceeded.code]
+
+
 def _halt(context: DecisionContext, phase: Phase[Any]) -> Decision:
     """A call failed, and the rest have finished."""
     current_round = context.cursor.round
     failures = current_round.failures
     if current_round.over_budget:
-        spent = [each for each in failures if each.error and each.error["code"] == BudgetExceeded.code]
-        return _fail(_error_of(context, spent[0]), spent if phase.on_item_error else failures)
+        return stop_for(context, _error_of(context, _over_budget(failures)[0]))
     if phase.on_error is not None and len(failures) < current_round.unapplied:
         # The round is about to be left, so what did finish goes into the state first.
         later = (current_round.outcomes[slot] for slot in range(current_round.applied, current_round.started))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import attrs
 import msgspec
@@ -14,7 +14,8 @@ from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import ScaffoldError, WorkflowError, caused
 from open_scaffold.domain.events import Payload
 from open_scaffold.domain.values import load_at
-from open_scaffold.engine.machine.cursor import Call, Cursor, Outcome
+from open_scaffold.engine.machine.cursor import Cursor, Outcome
+from open_scaffold.engine.machine.open_calls import Call
 from open_scaffold.engine.machine.user_code import CallbackFault, callback, with_origin
 
 T = TypeVar("T")
@@ -31,16 +32,25 @@ class Decision(msgspec.Struct, frozen=True):
 
 @attrs.frozen
 class WorkKind:
-    """All that the engine knows of one kind of work. The table of them is in `engine/calls/kinds.py`."""
+    """How one kind of work is started, run and applied. The table of them is in `engine/calls/kinds.py`."""
 
-    call: Callable[..., Call]
-    """Its record in the cursor."""
     start: Callable[[DecisionContext, Any], Decision]
     """Gives the event that starts a call, for the first time or again."""
-    run: Callable[[Any, Any], Awaitable[Decision]]
-    """Given the session and the call, makes one attempt, and gives the event that says how it went."""
+    run: Callable[[Any, Any], Awaitable[Decision]] | None = None
+    """Given the session and the call, makes one attempt, and gives how it went. It is None for what only waits."""
     apply: Callable[[DecisionContext, Outcome, Any], object] | None = None
     """Writes a result to the draft. It is None for work that no phase runs directly."""
+
+
+class Claim(Protocol):
+    """What a running function brings to one of its durable calls, and the log cannot hold."""
+
+    @property
+    def work(self) -> Any: ...
+    @property
+    def arguments(self) -> tuple[Any, ...]: ...
+    @property
+    def input(self) -> Any: ...
 
 
 class DecisionContext(msgspec.Struct, frozen=True):
@@ -56,6 +66,7 @@ class DecisionContext(msgspec.Struct, frozen=True):
     """By event id, the errors raised in this run. They still have their causes, which the log cannot hold."""
     model: str | None = None
     """Replaces every agent's model."""
+    claims: Mapping[str, Claim] = {}
 
     @property
     def now(self) -> datetime:
@@ -66,7 +77,9 @@ class DecisionContext(msgspec.Struct, frozen=True):
         return self.workflow.phases[self.cursor.phase or ""]
 
     def work(self, call: Call) -> Any:
-        """The agent, step or subflow that a call belongs to."""
+        """The agent, step or subflow that a call belongs to, or what a durable call waits for."""
+        if claim := self._claim(call):
+            return claim.work
         works = self.phase.works
         return works[call.slot % len(works)]
 
@@ -79,7 +92,19 @@ class DecisionContext(msgspec.Struct, frozen=True):
 
     def arguments(self, call: Call) -> tuple[Any, ...]:
         """What the work's functions of the state are called with."""
-        return (self.state, *self.item(call))
+        claim = self._claim(call)
+        return claim.arguments if claim else (self.state, *self.item(call))
+
+    def input(self, call: Call) -> Any:
+        """What an agent is given beside its own prompt, or in place of one."""
+        if claim := self._claim(call):
+            return claim.input
+        return None if self.work(call).prompt is not None else next(iter(self.item(call)), self.cursor.input)
+
+    def _claim(self, call: Call) -> Claim | None:
+        if call.owner is None:
+            return None
+        return self.claims.get(call.owner) if call.kind == "tool" else self.claims[call.id]
 
     def callback(self, name: str, function: Callable[..., T], *arguments: Any) -> T:
         """Call one of the phase's callbacks, so that whatever it raises is typed."""

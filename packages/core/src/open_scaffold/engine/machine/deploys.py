@@ -9,13 +9,13 @@ from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import CannotResume, ScaffoldError, StateError, describe, suggest
 from open_scaffold.domain.state import diff, dump_state, field_names, load_state
 from open_scaffold.domain.usage import Budget
-from open_scaffold.engine.machine.cursor import Cursor, ToolRun
+from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.user_code import CallbackFault, callback
 
 
 def configuration(workflow: Workflow[Any], phase: str, granted: Budget | None) -> ev.WorkflowConfigured:
     fields = list(workflow.initial_state) if field_names(workflow.state_type) is None else []
-    return ev.WorkflowConfigured(workflow.version, phase, workflow.budget, granted, fields)
+    return ev.WorkflowConfigured(workflow.version, phase, workflow.budget, granted, fields, workflow.style)
 
 
 def upgraded_state(workflow: Workflow[Any], cursor: Cursor, stored: Any) -> tuple[Any, ev.StateUpdated | None]:
@@ -60,7 +60,9 @@ def continuation(workflow: Workflow[Any], cursor: Cursor, budget: Budget | None)
     if cursor.entering is None and cursor.round.route is None:
         _check_round(workflow, phase, cursor)
     today = configuration(workflow, phase, budget or cursor.granted)
-    logged = ev.WorkflowConfigured(cursor.version or 1, stored, cursor.budget, cursor.granted, cursor.fields)
+    logged = ev.WorkflowConfigured(
+        cursor.version or 1, stored, cursor.budget, cursor.granted, cursor.fields, cursor.style
+    )
     return None if today == logged else today
 
 
@@ -110,7 +112,7 @@ def _check_round(workflow: Workflow[Any], name: str, cursor: Cursor) -> None:
     if (current_round.fanout and current_round.fanout.width) != (phase.for_each and len(phase.works)):
         raise refuse("its for_each, or how many works that runs, has changed")
     for call in (*cursor.calls.values(), *(outcome.call for outcome in current_round.outcomes if outcome)):
-        if not isinstance(call, ToolRun):
+        if call.owner is None:
             index = call.slot % current_round.fanout.width if current_round.fanout else call.slot
             work = phase.works[index] if index < len(phase.works) else None
             if work is None or work.name != call.name or work.kind != call.kind:

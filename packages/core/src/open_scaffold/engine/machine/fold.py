@@ -26,7 +26,7 @@ from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.engine.machine.cursor import Cursor
-from open_scaffold.engine.machine.rules import agents, children, questions, rounds, sessions, steps
+from open_scaffold.engine.machine.rules import agents, children, functions, questions, rounds, sessions, signals, steps
 
 RULES: dict[type[ev.Payload], Callable[[Cursor, Any, str], Cursor]] = {
     ev.WorkflowStarted: sessions.on_started,
@@ -45,11 +45,17 @@ RULES: dict[type[ev.Payload], Callable[[Cursor, Any, str], Cursor]] = {
     ev.FanoutStarted: rounds.on_fanned_out,
     ev.TimerStarted: rounds.on_timer_started,
     ev.TimerFired: rounds.on_timer_fired,
-    ev.SignalReceived: rounds.on_signalled,
-    ev.SignalDropped: rounds.on_without_signal,
+    ev.SignalReceived: signals.on_received,
+    ev.SignalAwaited: signals.on_awaited,
+    ev.SignalDropped: signals.without_oldest_signal,
     ev.StateUpdated: rounds.on_state_updated,
     ev.InputRequested: questions.on_asked,
     ev.InputResponse: questions.on_answered,
+    ev.InputWithdrawn: questions.on_withdrawn,
+    ev.StepCalled: functions.on_called,
+    ev.StepWaiting: functions.on_waiting,
+    ev.StepCancelled: functions.on_cancelled,
+    ev.StepSpent: functions.on_spent,
     ev.StepStarted: steps.on_step_started,
     ev.StepCompleted: steps.on_step_completed,
     ev.StepRetried: steps.on_retried,
@@ -67,6 +73,7 @@ RULES: dict[type[ev.Payload], Callable[[Cursor, Any, str], Cursor]] = {
     ev.ChildStarted: children.on_child_started,
     ev.ChildResumed: children.on_child_resumed,
     ev.ChildWaiting: children.on_child_waiting,
+    ev.ChildSignalled: children.on_child_signalled,
     ev.ChildProgressed: children.on_passed_up,
     ev.TextDelta: children.on_passed_up,
     ev.ThinkingDelta: children.on_passed_up,
@@ -80,7 +87,7 @@ RULES: dict[type[ev.Payload], Callable[[Cursor, Any, str], Cursor]] = {
 _PROGRESS = (
     *(ev.StepCompleted, ev.StepRetried, ev.StepFailed, ev.ToolResult, ev.ToolRetried, ev.InputRequested),
     *(ev.AgentReplied, ev.AgentCompleted, ev.AgentRetried, ev.AgentFailed, ev.PhaseEntered, ev.PhaseRepeated),
-    *(ev.ChildProgressed, ev.ChildWaiting, ev.ChildCompleted, ev.ChildFailed, ev.TimerStarted),
+    *(ev.ChildProgressed, ev.ChildWaiting, ev.ChildCompleted, ev.ChildFailed, ev.TimerStarted, ev.SignalAwaited),
 )
 """The events that a session which crashes its process over and over cannot keep logging."""
 

@@ -6,6 +6,7 @@
 | a phase's work | ROUND.SLOT |
 | a model turn | AGENT_CALL.TURN |
 | a tool call | AGENT_CALL.TURN.INDEX |
+| a durable call | OWNER.INDEX, where OWNER is the step or tool that made it |
 | what a child passes up | PARENT_CALL/CHILD_CALL |
 
 A log's origin is the writer of its first event. Forks share it, and it keeps the ids below apart from other logs'.
@@ -47,6 +48,18 @@ def turn(call_id: str, number: int) -> str:
 def tool(call_id: str, turn_number: int, index: int | str) -> str:
     """A tool that the provider runs by itself has the provider's id in place of an index."""
     return f"{call_id}.{turn_number}.{index}"
+
+
+def inner(owner: str, index: int) -> str:
+    return f"{owner}.{index}"
+
+
+def index_of(inner_id: str) -> int:
+    return int(inner_id.rpartition(".")[2])
+
+
+def depth_of(call_id: str) -> int:
+    return call_id.count(".")
 
 
 def order_of(call_id: str) -> tuple[int, ...]:

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from open_scaffold.domain.values import load_value
-from open_scaffold.engine.machine.cursor import AgentCall, Outcome
+from open_scaffold.engine.machine.cursor import Outcome
 from open_scaffold.engine.machine.decisions import DecisionContext
+from open_scaffold.engine.machine.open_calls import AgentCall
 
 
 def apply_step(context: DecisionContext, outcome: Outcome, draft: Any) -> object:

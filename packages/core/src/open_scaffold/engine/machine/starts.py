@@ -14,15 +14,16 @@ from open_scaffold.domain.definitions.work import Agent, resolve
 from open_scaffold.domain.edits import edits_between
 from open_scaffold.domain.errors import AgentError, DefinitionError, ScaffoldError
 from open_scaffold.domain.messages import Prompt
-from open_scaffold.domain.prompts import as_messages, not_messages
+from open_scaffold.domain.prompts import as_messages, input_as_prompt, not_messages
 from open_scaffold.domain.questions import Deny
 from open_scaffold.domain.state import to_json
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import plain, store_value
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import AgentCall, Call, ChildCall, Cursor, StepCall, ToolRun
+from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.decisions import Decision, DecisionContext
 from open_scaffold.engine.machine.failures import work_error
+from open_scaffold.engine.machine.open_calls import RECORDS, AgentCall, Call, ChildCall, StepCall, ToolRun
 from open_scaffold.engine.machine.user_code import callback, setting
 
 STARTS = (ev.StepStarted, ev.AgentStarted, ev.AgentContinued, ev.ToolCalled, ev.ChildStarted, ev.ChildResumed)
@@ -37,9 +38,9 @@ decode_prompt = msgspec.json.Decoder(Prompt).decode
 def start_slot(context: DecisionContext, slot: int) -> Decision:
     current_round, works = context.cursor.round, context.phase.works
     work = works[slot % len(works)]
-    kind = context.kinds[work.kind]
     item = slot // current_round.fanout.width if current_round.fanout else None
-    return kind.start(context, kind.call(id=ids.work(current_round.number, slot), name=work.name, item=item))
+    call = RECORDS[work.kind](id=ids.work(current_round.number, slot), name=work.name, item=item)
+    return context.kinds[work.kind].start(context, call)
 
 
 def restart(context: DecisionContext, call: Call) -> Decision:
@@ -76,7 +77,8 @@ def start_turn(context: DecisionContext, call: AgentCall) -> Decision:
         model = context.model or call.model or _model(agent, context.arguments(call))
         started = ev.AgentStarted(call.id, agent.name, model, None, None, call.item, attempt)
         if call.prompt is None:
-            return Decision(_with_prompt(context.cursor, started, _prompt_text(agent, context.arguments(call))))
+            text = _prompt_text(agent, context.arguments(call), context.input(call))
+            return Decision(_with_prompt(context.cursor, started, text))
         if call.turn == 1:
             return Decision(started)
         if call.tool_turns >= agent.max_turns:
@@ -110,9 +112,13 @@ def _with_prompt(cursor: Cursor, started: ev.AgentStarted, text: str) -> ev.Agen
     return replace(started, prompt=prompt)
 
 
-def _prompt_text(agent: Agent[Any], arguments: tuple[Any, ...]) -> str:
+def _prompt_text(agent: Agent[Any], arguments: tuple[Any, ...], input: Any) -> str:
     """The prompt as JSON, exactly as the fold will write it."""
     given = setting("prompt", agent.prompt, *arguments)
+    if input is not None:
+        given = input_as_prompt(input) if given is None else [*as_messages(given), *as_messages(input_as_prompt(input))]
+    elif agent.prompt is None:
+        raise DefinitionError("it has no prompt, and was given no input. Give it one or the other.")
     system = to_json(setting("system", agent.system, *arguments), str | None, where="the system prompt")
     given = callback("prompt", list, given) if isinstance(given, Iterator) else given
     try:

@@ -16,9 +16,11 @@ A task's result is thus committed together with the decisions that follow from i
 step. And since work is launched only after a commit, nothing runs whose cause a crash could lose.
 
 There is no separate path for recovery. After a crash, a backoff or an answer, the cursor has open calls with no task,
-and step 2 starts those again before it asks for anything new.
+and deciding starts those again before it asks for anything new.
 
-To wind down, for a pause or a worker that is stopping, step 2 starts nothing. The loop ends when the last task has.
+A step or tool may ask for durable calls, which then are open calls like any other: see `calls/functions.py`.
+
+To wind down, for a pause or a worker that is stopping, deciding starts nothing. The loop ends when the last task has.
 """
 
 from __future__ import annotations
@@ -30,13 +32,14 @@ from datetime import datetime
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.lowlevel import checkpoint
+from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 from msgspec.structs import replace
 
 from open_scaffold.concurrency.tasks import task_group
 from open_scaffold.domain import events as ev
-from open_scaffold.domain.errors import ScaffoldError, StoreError
+from open_scaffold.domain.errors import BudgetExceeded, ScaffoldError, StoreError
 from open_scaffold.domain.session import FINAL, Status
+from open_scaffold.engine.calls import functions
 from open_scaffold.engine.calls.children import pass_down
 from open_scaffold.engine.containment import absorb_cancellation
 from open_scaffold.engine.live.observers import Observation
@@ -44,8 +47,9 @@ from open_scaffold.engine.live.session import Session
 from open_scaffold.engine.live.tracing import TraceCall, traced_run
 from open_scaffold.engine.log import inbox
 from open_scaffold.engine.machine import crashes, failures, ids
-from open_scaffold.engine.machine.decide import decide
+from open_scaffold.engine.machine.decide import decide, stop_for
 from open_scaffold.engine.machine.decisions import Decision
+from open_scaffold.engine.machine.open_calls import Call
 from open_scaffold.engine.machine.starts import STARTS, restart
 
 logger = logging.getLogger("open_scaffold")
@@ -59,8 +63,8 @@ class Interpreter:
         self.session = session
         self.journal = session.journal
         self.observation = observation
-        self.running: set[str] = set()
-        """The calls that have a task, or will once their start is committed."""
+        self.running = session.running
+        self.decided_at = session.log.clock.now()
         self.alarm: tuple[datetime, anyio.CancelScope] | None = None
         self.trace_call: TraceCall = nullcontext
         self.tasks: TaskGroup
@@ -74,6 +78,7 @@ class Interpreter:
                 self.observation.tell("started", session.id)
             await journal.release()
             return
+        abandoned = len(journal.cursor.abandoned)
         unsubscribe = log.bus.subscribe(session.id, self._on_bus)
         try:
             with traced_run(session) as self.trace_call:
@@ -98,14 +103,18 @@ class Interpreter:
             await inbox.log_letters(log, session.id)
         if journal.cursor.stopped == "aborted":
             await inbox.abort_children(log, journal.cursor)
+        await inbox.abort_abandoned(
+            log, journal.cursor.abandoned[0 if journal.cursor.stopped in FINAL else abandoned :]
+        )
 
     async def _loop(self) -> None:
         session = self.session
         while True:
             async with session.resources.turnstile:
-                await self._time_out_questions()
                 await self._read_inbox()
                 starts = self._decide()
+                for function in list(session.functions.values()):
+                    functions.review(session, function)
                 status = self._status()
                 await self._commit(status)
             if status != "running":
@@ -114,9 +123,11 @@ class Interpreter:
             if not await self._wait():
                 return
 
-    # The five steps of the loop
+    # The five parts of the loop
 
     async def _read_inbox(self) -> None:
+        if self.journal.cursor.questions:
+            await self._time_out_questions()
         if self.journal.has_letters:
             for letter in await self.journal.unread_letters():
                 self.session.wakeup.set()
@@ -129,30 +140,39 @@ class Interpreter:
         session, journal = self.session, self.journal
         session.wakeup.is_set = False
         starts: list[str] = []
-        winding_down = self._winding_down()
+        winding_down = self.session.winding_down
         ready = [] if winding_down else self._ready_calls()
+        look_again = False
         for _ in range(_DECISIONS_PER_COMMIT):
             if journal.cursor.stopped or (winding_down and not journal.cursor.round.owes_update):
                 return starts
-            context = session.decision_context()
+            if look_again and not ready:
+                ready, look_again = self._ready_calls(), False
+            context, is_open_call = session.decision_context(), bool(ready)
             decision = restart(context, context.cursor.calls[ready.pop()]) if ready else decide(context)
             if decision is None or (winding_down and isinstance(decision.payload, STARTS)):
                 return starts
             session.emit(decision)
             if isinstance(decision.payload, STARTS):
                 starts.append(decision.payload.call)
-                self.running.add(decision.payload.call)
-            elif isinstance(decision.payload, ev.ToolResult):  # A denial can free its agent.
-                ready = self._ready_calls()
+                self.running[decision.payload.call] = None
+            elif is_open_call:  # It went on without a task, which may have freed it or another.
+                look_again = True
         session.wakeup.set()  # There is more to decide after this commit.
         return starts
 
     def _status(self) -> Status:
         """Anything but "running" ends this run."""
-        if not (self.journal.cursor.stopped or self.running or self.session.wakeup.is_set) and self._winding_down():
-            if not self.journal.cursor.pausing:
+        if (
+            not (self.journal.cursor.stopped or self.running or self.session.wakeup.is_set)
+            and self.session.winding_down
+        ):
+            if (error := self.session.stopping_for) is not None:
+                self.session.emit(stop_for(self.session.decision_context(), error))
+            elif self.journal.cursor.pausing:
+                self.session.emit(Decision(ev.WorkflowPaused()))
+            else:
                 return "queued"
-            self.session.emit(Decision(ev.WorkflowPaused()))
         return self.journal.cursor.stopped or "running"
 
     async def _commit(self, status: Status) -> None:
@@ -164,11 +184,16 @@ class Interpreter:
 
     async def _launch(self, starts: list[str]) -> None:
         await self._read_inbox()  # If the commit found a pause or an abort, the work just logged must not begin.
-        if self.journal.cursor.stopped or self.journal.cursor.pausing:
-            self.running.difference_update(starts)
-            return
+        cursor, claims = self.journal.cursor, self.session.claims
         for call_id in starts:
-            self.tasks.start_soon(self._attempt, call_id)
+            if call_id not in self.running:
+                continue  # It was cancelled during the commit.
+            if cursor.stopped or cursor.pausing:
+                del self.running[call_id]
+            elif call_id in claims:
+                self.running[call_id] = claims[call_id].variables.run(self.tasks.start_soon, self._attempt, call_id)
+            else:
+                self.running[call_id] = self.tasks.start_soon(self._attempt, call_id)
 
     async def _wait(self) -> bool:
         """Gives False if nothing is running, and this run does not stay for what the session waits on."""
@@ -181,6 +206,7 @@ class Interpreter:
             self.running
             or (session.policy.waits_for_timers and cursor.timer is not None)
             or (takes_answers and cursor.questions)
+            or (session.policy.waits_for_answers and cursor.awaited_signals)
         ):
             return False
         self._set_alarm()
@@ -191,16 +217,35 @@ class Interpreter:
 
     async def _attempt(self, call_id: str) -> None:
         session, resources = self.session, self.session.resources
-        call = session.cursor.calls[call_id]
-        with self.trace_call(call):
-            decision = await resources.kinds[call.kind].run(session, call)
-        if resources.closed:  # A failure now may only be that of the closing services, and must not be logged.
+        call, decision = session.cursor.calls[call_id], None
+        run = resources.kinds[call.kind].run
+        assert run is not None
+        try:
+            await checkpoint_if_cancelled()
+            with self.trace_call(call):
+                decision = await run(session, call)
+        except BudgetExceeded as error:
+            session.stopping_for = session.stopping_for or error
+        finally:
+            del self.running[call_id]
+            if resources.closed:  # A failure now may only be that of the closing services, and must not be logged.
+                decision = None
+            self._conclude(call, decision)
+        if resources.closed:
             raise StoreError("The runtime closed while this session ran. Resume it in an open one.", retryable=False)
-        session.emit(replace(decision, caused_by=call.event_id))
-        self.running.discard(call_id)
-        session.wakeup.set()
         if resources.loop.task_was_cancelled():
             await absorb_cancellation(resources.loop)
+
+    def _conclude(self, call: Call, decision: Decision | None) -> None:
+        """A task that was cancelled has no decision. Its call stays open, as after a crash."""
+        session = self.session
+        if function := session.functions.get(call.id):
+            decision = functions.close(session, function, decision)
+        if decision is not None and decision.error is not None and call.owner is not None:
+            decision = functions.unless_fatal(session, decision, decision.error)
+        if decision is not None:
+            session.emit(replace(decision, caused_by=call.event_id))
+        session.wakeup.set()  # After the function that awaits this, so that its next call shares the commit.
 
     # Before and after the loop
 
@@ -247,23 +292,34 @@ class Interpreter:
                 # A run that is cancelled has not crashed, and must not add to a count of crashes.
                 await self._commit("queued" if cancelled and journal.cursor.crashes else "running")
 
-    # What the steps need to know
+    # What those parts need to know
 
     def _ready_calls(self) -> list[str]:
         """Open calls with no task: after a crash, a backoff, an answer or a turn. The first to start comes last."""
         calls = self.journal.cursor.calls
         if len(calls) == len(self.running):
             return []
-        now = self.session.log.clock.now()
-        idle = (id for id, call in calls.items() if id not in self.running and call.ready(now))
-        return sorted(idle, key=ids.order_of, reverse=True)
+        now = self.decided_at = self.session.log.clock.now()
+        idle = (self._to_start(call) for id, call in calls.items() if id not in self.running and call.ready(now))
+        return sorted(set(filter(None, idle)), key=ids.order_of, reverse=True)
 
-    def _winding_down(self) -> bool:
-        return self.journal.cursor.pausing or self.session.policy.draining()
+    def _to_start(self, call: Call) -> str | None:
+        """Only its function has a durable call's code. So for one that is not claimed, that function is started."""
+        calls, claims = self.journal.cursor.calls, self.session.claims
+        while call.owner is not None:
+            durable = calls[call.owner] if call.kind == "tool" else call
+            if durable.owner is None:
+                break
+            if durable.id in claims:
+                return call.id if claims[durable.id].awaited else None
+            if durable.owner in self.running or durable.owner in self.session.functions:
+                return None
+            call = calls[durable.owner]
+        return call.id
 
     async def _time_out_questions(self) -> None:
         session, cursor = self.session, self.journal.cursor
-        if cursor.questions and cursor.deadline is not None and not cursor.stopped:
+        if cursor.deadline is not None and not cursor.stopped:
             now = session.log.clock.now()
             # Only those on disk: after a crash, a letter for any other would use up its key and answer nothing.
             committed = {request.id for request in self.journal.info.pending}
@@ -276,7 +332,11 @@ class Interpreter:
     def _set_alarm(self) -> None:
         cursor = self.journal.cursor
         busy = self.running and len(cursor.calls) == len(self.running) and not cursor.questions
-        when = None if busy or self._winding_down() else cursor.wake_at
+        when = None if busy or self.session.winding_down else cursor.wake_at
+        if when is not None and self.session.running and when <= self.decided_at:
+            # That call is due, but waits for its function to claim it.
+            times = (cursor.deadline, *(call.wake_at for call in cursor.timed_calls))
+            when = min((time for time in times if time is not None and time > self.decided_at), default=None)
         if self.alarm is not None and self.alarm[0] != when:
             self.alarm[1].cancel()
             self.alarm = None

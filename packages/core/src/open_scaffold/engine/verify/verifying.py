@@ -58,6 +58,8 @@ class VerifyReport(msgspec.Struct, frozen=True, rename="camel"):
     position: int | None = None
     """Where the first differing event is. For a difference inside a child, this is its `child:started`."""
     difference: str | None = None
+    note: str | None = None
+    """What could not be checked."""
     """How that event differs."""
 
 
@@ -68,11 +70,14 @@ async def verify_session(resources: Resources, workflow: Workflow[Any], session_
     if info.workflow != workflow.name:
         return VerifyReport(info.id, False, False, 0, f"The session runs {info.workflow!r}, not {workflow.name!r}.")
     refusal = await _refusal(resources, workflow, info)
-    position, difference = await _first_difference(resources, workflow, info, ()) or (info.length, None)
+    functions = {workflow.name} if workflow.style == "function" else set()
+    position, difference = await _first_difference(resources, workflow, info, (), functions) or (info.length, None)
+    names = ", ".join(map(repr, sorted(functions)))
+    note = f"verify runs no function, so the durable calls of {names} were not checked." if functions else None
     if refusal is None and difference is None:
-        return VerifyReport(info.id, True, True)
+        return VerifyReport(info.id, True, True, note=note)
     told = "\n".join(dict.fromkeys(filter(None, (refusal, difference))))
-    return VerifyReport(info.id, refusal is None, False, position, told)
+    return VerifyReport(info.id, refusal is None, False, position, told, note)
 
 
 async def _refusal(resources: Resources, workflow: Workflow[Any], info: SessionInfo) -> str | None:
@@ -87,18 +92,21 @@ async def _refusal(resources: Resources, workflow: Workflow[Any], info: SessionI
 
 
 async def _first_difference(
-    resources: Resources, workflow: Workflow[Any], info: SessionInfo, inherited: tuple[type, ...]
+    resources: Resources, workflow: Workflow[Any], info: SessionInfo, inherited: tuple[type, ...], functions: set[str]
 ) -> tuple[int, str] | None:
-    replay = _Replay(workflow, info, (*inherited, *workflow.known_types))
+    replay = _Replay(workflow, info, (*inherited, *workflow.known_types), functions)
     for first in range(0, info.length, 500):
         for event in await resources.sessions.events(info.id, first, min(first + 500, info.length)):
             if difference := replay.check(event):
                 return event.position, difference
             for call_id, child_id in _children_begun(event.payload).items():
-                if (child := _child_workflow(workflow, replay.cursor, call_id)) is not None:
+                if (
+                    ids.depth_of(call_id) == 1
+                    and (child := _child_workflow(workflow, replay.cursor, call_id)) is not None
+                ):
                     with suppress(SessionNotFound):
                         child_info = await resources.sessions.get(child_id)
-                        if found := await _first_difference(resources, child, child_info, replay.known):
+                        if found := await _first_difference(resources, child, child_info, replay.known, functions):
                             place = f"In child {child.name!r} ({child_id}), at its position {found[0]}"
                             return event.position, f"{place}: {found[1]}"
     return None
@@ -117,9 +125,13 @@ def _child_workflow(workflow: Workflow[Any], cursor: Cursor, call_id: str) -> Wo
 
 
 class _Replay:
-    def __init__(self, workflow: Workflow[Any], info: SessionInfo, known: tuple[type, ...]) -> None:
+    def __init__(
+        self, workflow: Workflow[Any], info: SessionInfo, known: tuple[type, ...], functions: set[str]
+    ) -> None:
         self.cursor = Cursor()
         self.known = known
+        self.functions: set[str] = functions
+        """Those that made durable calls."""
         self._workflow = workflow
         self._info = info
         self._started = ev.WorkflowStarted(workflow.name)
@@ -151,7 +163,11 @@ class _Replay:
         payload = event.payload
         if isinstance(payload, ev.WorkflowFailed):  # one that was resumed from is over, and perhaps mended
             last = event.position == self._info.length - 1
-            return before.state_version is not None and last and payload.error.get("code") != "CRASH_LOOP"
+            decided = not before.round.active and payload.error.get("code") != "CRASH_LOOP"
+            return before.state_version is not None and last and decided
+        if (call := before.calls.get(getattr(payload, "call", None) or "")) and call.owner is not None:
+            self.functions.update([before.calls[call.owner].name] if call.kind != "tool" else [])
+            return False
         if isinstance(payload, (*_FIRST_STARTS, ev.AgentFailed, ev.ChildFailed)):
             new_prompt = isinstance(payload, ev.AgentStarted) and (payload.prompt or payload.edits) is not None
             return payload.call not in before.calls or new_prompt

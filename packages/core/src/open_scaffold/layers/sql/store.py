@@ -85,7 +85,7 @@ class EventStoreLive:
             chunks, rows = tail.chunks_for(events), None
             was_running, tail.running = tail.running, info.status == "running"
             if was_running and tail.running and last_taken is None:
-                rows = await database.write(await writes.run_on(database, lease, start, chunks, info))
+                rows = await database.write(await writes.append_while_running(database, lease, start, chunks, info))
             if rows is None:
                 rows = await database.write(await writes.append(database, lease, start, chunks, info, last_taken))
             if rows is not None:

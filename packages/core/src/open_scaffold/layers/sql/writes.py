@@ -119,7 +119,9 @@ async def append(
     return Batch([advance, *added], [lease.session_id], queries.has_letters(lease.session_id))
 
 
-async def run_on(database: Database, lease: Lease, start: int, chunks: Sequence[Chunk], info: SessionInfo) -> Batch:
+async def append_while_running(
+    database: Database, lease: Lease, start: int, chunks: Sequence[Chunk], info: SessionInfo
+) -> Batch:
     """The commonest `append`: the session was running and still is. It is refused if a letter waits.
 
     It leaves the indexes by status alone, and merges with those of other sessions.

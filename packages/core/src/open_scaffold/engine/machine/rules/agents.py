@@ -9,8 +9,17 @@ from open_scaffold.domain import events as ev
 from open_scaffold.domain.edits import apply_edits
 from open_scaffold.domain.messages import Message
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import AgentCall, Cursor, Outcome, ToolRun
-from open_scaffold.engine.machine.rules.changes import after_turn, agent_call, begun, finished, with_call, with_usage
+from open_scaffold.engine.machine.cursor import Cursor, Outcome
+from open_scaffold.engine.machine.open_calls import AgentCall, ToolRun
+from open_scaffold.engine.machine.rules.changes import (
+    after_turn,
+    agent_call,
+    begun,
+    finished,
+    with_call,
+    with_usage,
+    without_calls_below,
+)
 
 
 def on_agent_started(cursor: Cursor, started: ev.AgentStarted, event_id: str) -> Cursor:
@@ -53,9 +62,10 @@ def on_agent_replied(cursor: Cursor, reply: ev.AgentReplied, event_id: str) -> C
             approval_schema=schemas.get(index),
         )
         cursor = with_call(cursor, run)
+    tools = tuple(ids.tool(call.id, before.turn, index) for index in range(len(reply.tool_calls)))
     # Results finish in any order, so each has its place kept.
     messages = call.messages.extend(Message("tool", "", tool_call_id=request.id) for request in reply.tool_calls)
-    call = replace(call, messages=messages, open_tools=len(reply.tool_calls), tool_turns=call.tool_turns + 1)
+    call = replace(call, messages=messages, tools=tools, tool_turns=call.tool_turns + 1)
     return with_call(cursor, call)
 
 
@@ -69,7 +79,7 @@ def on_agent_completed(cursor: Cursor, completed: ev.AgentCompleted, event_id: s
 def on_tool_called(cursor: Cursor, called: ev.ToolCalled, event_id: str) -> Cursor:
     if called.external:
         return cursor
-    return with_call(cursor, replace(cursor.calls[called.call], event_id=event_id, wake_at=None))
+    return with_call(cursor, replace(cursor.calls[called.call], event_id=event_id, wake_at=None, suspended=False))
 
 
 def on_tool_finished(cursor: Cursor, result: ev.ToolResult, _: str) -> Cursor:
@@ -79,5 +89,8 @@ def on_tool_finished(cursor: Cursor, result: ev.ToolResult, _: str) -> Cursor:
     assert isinstance(run, ToolRun)
     owner = agent_call(cursor, run.owner)
     message = Message("tool", result.content, tool_call_id=run.request.id, is_error=result.is_error)
-    owner = replace(owner, messages=owner.messages.set(run.message, message), open_tools=owner.open_tools - 1)
+    owner = replace(
+        owner, messages=owner.messages.set(run.message, message), tools=tuple(id for id in owner.tools if id != run.id)
+    )
+    cursor = without_calls_below(cursor, run)
     return replace(cursor, calls=cursor.calls.remove(run.id).set(owner.id, owner))

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
-from pyrsistent import pmap
+from pyrsistent import pmap, pvector
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.messages import Message
 from open_scaffold.domain.usage import Usage
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import AgentCall, Call, ChildCall, Cursor, Outcome, StepCall
-
-C = TypeVar("C", bound=Call)
+from open_scaffold.engine.machine.cursor import Cursor, Outcome
+from open_scaffold.engine.machine.open_calls import AgentCall, Call, ChildCall, InnerCall, StepCall
 
 
 def begun(cursor: Cursor, call: Call) -> Cursor:
     current_round = cursor.round
     if current_round.active and call.id in cursor.calls:
-        return with_call(cursor, replace(cursor.calls[call.id], event_id=call.event_id, wake_at=None))
+        return with_call(cursor, replace(cursor.calls[call.id], event_id=call.event_id, wake_at=None, suspended=False))
     if ids.slot_of(call.id) != current_round.started:
         raise LookupError(f"call {call.id} is not the next to start")
     current_round = replace(
@@ -40,14 +40,49 @@ def unstarted(failed: ev.StepFailed | ev.AgentFailed | ev.ChildFailed, event_id:
 
 
 def finished(cursor: Cursor, outcome: Outcome) -> Cursor:
+    """A phase's work leaves an outcome for its update. A durable call leaves its result with its owner."""
+    call, failed = outcome.call, outcome.error is not None
+    if call.owner is not None:
+        return _inner_finished(cursor, call.owner, outcome)
+    if call.inner and not failed:
+        cursor, outcome = without_calls_below(cursor, call), replace(outcome, call=replace(call, inner=pvector()))
     current_round = cursor.round
-    outcomes = current_round.outcomes.set(outcome.call.slot, outcome)
+    outcomes = current_round.outcomes.set(call.slot, outcome)
     current_round = replace(
         current_round, active=current_round.active - 1, outcomes=outcomes, unapplied=current_round.unapplied + 1
     )
     # An emptied map would keep the buckets of the widest fan-out, and every later round would walk them.
-    calls = cursor.calls.remove(outcome.call.id) if len(cursor.calls) > 1 else pmap()
+    calls = cursor.calls.remove(call.id) if len(cursor.calls) > 1 else pmap()
     return replace(cursor, calls=calls, round=current_round)
+
+
+def _inner_finished(cursor: Cursor, owner_id: str, outcome: Outcome) -> Cursor:
+    call, owner, index = outcome.call, cursor.calls[owner_id], ids.index_of(outcome.call.id)
+    asked = owner.inner[index]
+    result = (cursor.length, outcome.output, outcome.shape, outcome.error, outcome.version)
+    ended = InnerCall(asked.name, asked.signature, asked.arguments, asked.began_at, *result)
+    if call.inner and outcome.error is None:
+        cursor = without_calls_below(cursor, call)
+    calls = cursor.calls.evolver()
+    calls[owner_id] = replace(owner, inner=owner.inner.set(index, ended))
+    if outcome.error is not None and call.has_progress:  # A resume may run it again, from where it is.
+        calls[call.id] = replace(call, parked=True)
+    else:
+        del calls[call.id]
+    return replace(cursor, calls=calls.persistent())
+
+
+def without_calls_below(cursor: Cursor, call: Call) -> Cursor:
+    _, *below = cursor.family(call)
+    return without_calls(cursor, below) if below else cursor
+
+
+def without_calls(cursor: Cursor, dropped: Sequence[Call]) -> Cursor:
+    calls = cursor.calls.evolver()
+    for call in dropped:
+        del calls[call.id]
+    children = (call.session_id for call in dropped if isinstance(call, ChildCall) and call.session_id)
+    return replace(cursor, calls=calls.persistent(), abandoned=(*cursor.abandoned, *children))
 
 
 def after_turn(call: AgentCall, said: Message, turn: ev.AgentReplied | ev.AgentCompleted) -> AgentCall:
@@ -55,11 +90,6 @@ def after_turn(call: AgentCall, said: Message, turn: ev.AgentReplied | ev.AgentC
     return replace(
         call, messages=call.messages.append(said), usage=usage, duration_ms=call.duration_ms + turn.duration_ms
     )
-
-
-def without_prompt(call: C) -> C:
-    """Once the code or the state has changed, a call that has no reply yet asks for its prompt afresh."""
-    return replace(call, prompt=None, model=None) if isinstance(call, AgentCall) and call.turn == 1 else call
 
 
 def agent_call(cursor: Cursor, call_id: str) -> AgentCall:

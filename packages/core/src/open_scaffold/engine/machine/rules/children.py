@@ -8,36 +8,34 @@ from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import ChildCall, Cursor, Outcome
+from open_scaffold.engine.machine.cursor import Cursor, Outcome
+from open_scaffold.engine.machine.open_calls import ChildCall
 from open_scaffold.engine.machine.rules.changes import begun, finished, with_call, with_round, with_usage
 
 
 def on_child_started(cursor: Cursor, started: ev.ChildStarted, event_id: str) -> Cursor:
-    call = ChildCall(
-        id=started.call,
-        name=started.workflow,
-        event_id=event_id,
-        item=started.item,
-        session_id=started.session_id,
-        input=started.input,
-        shape=started.shape,
-    )
-    return with_call(begun(cursor, call), call)
+    cursor = begun(cursor, ChildCall(id=started.call, name=started.workflow, event_id=event_id, item=started.item))
+    call = _child_call(cursor, started.call)
+    return with_call(cursor, replace(call, session_id=started.session_id, input=started.input, shape=started.shape))
 
 
 def on_child_resumed(cursor: Cursor, resumed: ev.ChildResumed, event_id: str) -> Cursor:
-    call = cursor.calls[resumed.call]
-    return with_call(cursor, replace(call, event_id=event_id, wake_at=None, waits_for_answer=False))
+    return with_call(cursor, _child_call(cursor, resumed.call).woken(event_id=event_id, signalled=False))
+
+
+def on_child_signalled(cursor: Cursor, signalled: ev.ChildSignalled, _: str) -> Cursor:
+    return with_call(cursor, _child_call(cursor, signalled.call).woken(signalled=True))
 
 
 def on_child_waiting(cursor: Cursor, waiting: ev.ChildWaiting, _: str) -> Cursor:
-    call = cursor.calls[waiting.call]
-    assert isinstance(call, ChildCall)
-    if not waiting.pending and waiting.wake_at is None:
+    call, waits = _child_call(cursor, waiting.call), bool(waiting.pending or waiting.signals)
+    if not waits and waiting.wake_at is None:
         return cursor  # It only wound down, so the parent may not have heard it take its answers yet.
-    if untaken := tuple(answer for answer in call.answers if answer.id in waiting.pending):
+    untaken = tuple(answer for answer in call.answers if answer.id in waiting.pending)
+    if untaken or call.signalled:
         return with_call(cursor, replace(call, answers=untaken))
-    return with_call(cursor, replace(call, answers=(), waits_for_answer=bool(waiting.pending), wake_at=waiting.wake_at))
+    call = replace(call, answers=(), waits=waits, wake_at=waiting.wake_at, awaited_signals=tuple(waiting.signals))
+    return with_call(cursor, call)
 
 
 def on_passed_up(cursor: Cursor, passed: Any, _: str) -> Cursor:
@@ -56,3 +54,9 @@ def on_child_migrated(cursor: Cursor, migrated: ev.ChildMigrated, _: str) -> Cur
     current_round, slot = cursor.round, ids.slot_of(migrated.call)
     outcome = replace(current_round.outcome(slot), output=migrated.state, version=migrated.version)
     return with_round(cursor, outcomes=current_round.outcomes.set(slot, outcome))
+
+
+def _child_call(cursor: Cursor, call_id: str) -> ChildCall:
+    call = cursor.calls[call_id]
+    assert isinstance(call, ChildCall)
+    return call

@@ -5,9 +5,8 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
-from open_scaffold.domain.answers import decision_of
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import ChildCall, Cursor
+from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.rules.changes import with_call, with_round
 from open_scaffold.engine.machine.rules.children import on_passed_up
 
@@ -19,7 +18,7 @@ def on_asked(cursor: Cursor, question: ev.InputRequested, _: str) -> Cursor:
         return with_round(cursor, question=question, response=None)
     if question.child_position is not None:
         return on_passed_up(cursor, question, "")
-    return with_call(cursor, replace(cursor.calls[question.call], asked=True))
+    return with_call(cursor, cursor.calls[question.call].with_question(question))
 
 
 def on_answered(cursor: Cursor, response: ev.InputResponse, _: str) -> Cursor:
@@ -27,7 +26,12 @@ def on_answered(cursor: Cursor, response: ev.InputResponse, _: str) -> Cursor:
     cursor = replace(cursor, questions=tuple(each for each in cursor.questions if each is not question))
     if question.call is None:
         return with_round(cursor, response=response)
-    call = cursor.calls[ids.own_call(question.call)]
-    if isinstance(call, ChildCall):
-        return with_call(cursor, replace(call, answers=(*call.answers, response), waits_for_answer=False, wake_at=None))
-    return with_call(cursor, replace(call, decision=decision_of(response.answer)))
+    return with_call(cursor, cursor.calls[ids.own_call(question.call)].with_answer(response))
+
+
+def on_withdrawn(cursor: Cursor, withdrawn: ev.InputWithdrawn, _: str) -> Cursor:
+    """A child may withdraw a question that its parent has just taken an answer to."""
+    cursor = replace(cursor, questions=tuple(each for each in cursor.questions if each.id != withdrawn.id))
+    if withdrawn.child_position is not None:
+        return on_passed_up(cursor, withdrawn, "")
+    return with_call(cursor, cursor.calls[ids.own_call(withdrawn.call)].with_question(None))

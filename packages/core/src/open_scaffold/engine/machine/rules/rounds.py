@@ -1,4 +1,4 @@
-"""The rules for phases, rounds, timers, signals and the state."""
+"""The rules for phases, rounds, timers and the state."""
 
 from __future__ import annotations
 
@@ -7,8 +7,16 @@ from pyrsistent import pmap
 
 from open_scaffold.domain import events as ev
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import Cursor, Round
-from open_scaffold.engine.machine.rules.changes import with_round, without_prompt
+from open_scaffold.engine.machine.cursor import Cursor, Outcome, Round
+from open_scaffold.engine.machine.open_calls import AgentCall
+from open_scaffold.engine.machine.rules.changes import (
+    finished,
+    with_call,
+    with_round,
+    without_calls,
+    without_calls_below,
+)
+from open_scaffold.engine.machine.rules.signals import without_oldest_signal
 
 
 def on_next_round(cursor: Cursor, entered: ev.PhaseEntered | ev.PhaseRepeated, _: str) -> Cursor:
@@ -16,6 +24,8 @@ def on_next_round(cursor: Cursor, entered: ev.PhaseEntered | ev.PhaseRepeated, _
 
 
 def on_exited(cursor: Cursor, exited: ev.PhaseExited, _: str) -> Cursor:
+    if cursor.calls:  # They were parked by work whose failure `on_error` has taken.
+        cursor = without_calls(cursor, list(cursor.calls.values()))
     return replace(cursor, entering=exited.next, round=Round(cursor.round.number))
 
 
@@ -24,19 +34,15 @@ def on_fanned_out(cursor: Cursor, fanout: ev.FanoutStarted, _: str) -> Cursor:
 
 
 def on_timer_started(cursor: Cursor, timer: ev.TimerStarted, _: str) -> Cursor:
+    if timer.call is not None:
+        return with_call(cursor, replace(cursor.calls[timer.call], wake_at=timer.wake_at))
     return with_round(cursor, timer=timer)
 
 
-def on_timer_fired(cursor: Cursor, *_: object) -> Cursor:
+def on_timer_fired(cursor: Cursor, fired: ev.TimerFired, event_id: str) -> Cursor:
+    if fired.call is not None:
+        return finished(cursor, Outcome(cursor.calls[fired.call], event_id))
     return with_round(cursor, slept=True)
-
-
-def on_signalled(cursor: Cursor, signal: ev.SignalReceived, _: str) -> Cursor:
-    return replace(cursor, signals=(*cursor.signals, signal.value))
-
-
-def on_without_signal(cursor: Cursor, *_: object) -> Cursor:
-    return replace(cursor, signals=cursor.signals[1:], signal_refused=False)
 
 
 def on_state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
@@ -46,19 +52,23 @@ def on_state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
         return replace(cursor, state_version=cursor.version or 1)
     match update.source:
         case "signal":
-            return on_without_signal(cursor)
+            return without_oldest_signal(cursor)
         case "error":
             return with_round(cursor, route=update.next)
         case "fork" | "deploy":
-            calls = {id: without_prompt(call) for id, call in cursor.calls.items()}
+            calls = {
+                id: call.without_prompt() if isinstance(call, AgentCall) else call for id, call in cursor.calls.items()
+            }
             return replace(cursor, calls=pmap(calls), state_version=update.version or cursor.state_version)
     if current_round.response is not None and not current_round.answered:
         return with_round(cursor, answered=True)
     if not current_round.unapplied:
-        return on_without_signal(cursor)
+        return without_oldest_signal(cursor)
     slot = ids.slot_of(update.call) if update.call else current_round.next_outcome.call.slot
-    if current_round.outcomes[slot] is None:
+    if (outcome := current_round.outcomes[slot]) is None:
         raise LookupError(f"call {update.call} has no result to apply")
+    if outcome.error is not None:
+        cursor = without_calls_below(cursor, outcome.call)
     return with_round(
         cursor, outcomes=current_round.outcomes.set(slot, None), unapplied=current_round.unapplied - 1, applied=slot + 1
     )

@@ -6,16 +6,18 @@ from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.engine.machine import ids
-from open_scaffold.engine.machine.cursor import AgentCall, Cursor
-from open_scaffold.engine.machine.rules.changes import with_call, with_round, without_prompt
+from open_scaffold.engine.machine.cursor import Cursor
+from open_scaffold.engine.machine.rules.changes import with_call, with_round
+from open_scaffold.engine.machine.rules.functions import reopen
 
 
 def on_started(cursor: Cursor, started: ev.WorkflowStarted, event_id: str) -> Cursor:
-    return replace(cursor, origin=ids.writer_of(event_id), parent=started.parent)
+    return replace(cursor, origin=ids.writer_of(event_id), parent=started.parent, input=started.input)
 
 
 def on_configured(cursor: Cursor, config: ev.WorkflowConfigured, _: str) -> Cursor:
     cursor = replace(cursor, version=config.version, budget=config.budget, granted=config.granted, fields=config.fields)
+    cursor = replace(cursor, style=config.style)
     if cursor.state_version is not None:
         cursor = replace(cursor, state_version=config.version)
     if cursor.entering or cursor.phase is None:
@@ -57,11 +59,8 @@ def on_failed(cursor: Cursor, failed: ev.WorkflowFailed, _: str) -> Cursor:
         cursor = replace(cursor, signal_refused=True)
     for slot in map(ids.slot_of, failed.unfinished):
         current_round = cursor.round
-        call = replace(current_round.outcome(slot).call, failures=0, wake_at=None)
-        if isinstance(call, AgentCall):
-            call = without_prompt(replace(call, repairs=0, model=None))
         cursor = with_round(
-            with_call(cursor, call),
+            reopen(cursor, current_round.outcome(slot).call),
             outcomes=current_round.outcomes.set(slot, None),
             unapplied=current_round.unapplied - 1,
             active=current_round.active + 1,
@@ -83,4 +82,4 @@ def on_forked(cursor: Cursor, forked: ev.WorkflowForked, _: str) -> Cursor:
                 cursor,
                 outcomes=current_round.outcomes.set(call.slot, replace(current_round.outcome(call.slot), call=own)),
             )
-    return replace(cursor, parent=forked.parent, stopped="paused", pausing=False, error=None, reason=None)
+    return replace(cursor, parent=forked.parent, stopped="paused", pausing=False, error=None, reason=None, abandoned=())
