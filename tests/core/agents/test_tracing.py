@@ -6,7 +6,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as conventions
 
-from open_scaffold import AgentError, ProviderError, Retry, Usage, context, resume, run, subflow, tool
+from open_scaffold import AgentError, ProviderError, Retry, Usage, context, durable, human, resume, run, subflow, tool
 from tests.core.agents.parts import Script, call, helper, using
 from tests.support.flows import collect, one_phase, scripted
 
@@ -72,6 +72,34 @@ async def test_spans_nest_from_the_callers_down_to_a_steps_own(spans):
         f"{phase} > step sync > own",
     ]
     assert len(spans.ended) == 14
+
+
+async def test_durable_calls_nest_under_their_owner_and_a_rerun_repeats_no_span(spans):
+    async def outer():
+        return await context().call(own_span)
+
+    @durable
+    async def child():
+        await context().call(look, "a")
+
+    @durable
+    async def top():
+        await context().call(outer)
+        await context().run(child)
+        await context().ask(human.approval("Go on?"))
+        await context().run(helper())
+
+    async with scripted() as runtime:
+        await run(top, runtime=runtime, session_id="s")
+        await runtime.sessions.respond("s", True)
+        await resume(top, "s", runtime=runtime)
+    owner = "invoke_workflow top > phase run > step top"
+    assert [path for path in spans.paths() if path.endswith(("own", "chat m"))] == [
+        f"{owner} > invoke_agent helper > chat m",
+        f"{owner} > invoke_workflow child > phase run > step child > step look > own",
+        f"{owner} > step outer > step own_span > own",
+    ]
+    assert (len(spans.named("step top")), len(spans.named("step outer"))) == (2, 1)
 
 
 async def traced_loop(spans):
