@@ -31,6 +31,7 @@ model: $(VENV)/.dev  ## Serve a small local model with llama.cpp. ARGS=--install
 bench: $(VENV)/.dev $(PEERS)/.installed  ## Compare with the peers, then measure how cost grows.
 	$(BIN)/python -m tests.benchmarks.compare $(PEERS)/bin/python
 	$(BIN)/python -m tests.benchmarks.scale
+	$(BIN)/python -m tests.benchmarks.functions
 	$(PEERS)/bin/python -m tests.benchmarks.plot $(BIN)/python docs/images/performance.png
 
 bench-all: bench  ## Also the benchmarks that need PostgreSQL, Temporal or a browser.

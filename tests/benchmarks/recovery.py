@@ -75,7 +75,7 @@ async def long_session(database, steps):
     report("its size on disk", f"{(megabytes(database) - before) * 1000 / 20:.1f} KB", "no events copied")
 
 
-async def idle_worker(database):
+async def idle_worker(database, flow):
     """The memory that a worker holds, its processor time and store calls a second, and how soon it takes an answer."""
     async with open_runtime(database) as runtime:
         calls = Counter()
@@ -83,7 +83,7 @@ async def idle_worker(database):
             real = getattr(runtime.store, name)
             setattr(runtime.store, name, lambda *given, name=name, real=real: calls.update([name]) or real(*given))
         tracemalloc.start()
-        async with runtime.worker([asking]):
+        async with runtime.worker([flow]):
             await asyncio.sleep(0.5)
             gc.collect()
             memory = tracemalloc.get_traced_memory()[0]
@@ -100,12 +100,12 @@ async def idle_worker(database):
     return f"{memory / 1000:.0f} KB, {load:.1%} of a core, {asked:.0f} store calls a second; {delay:.0f} ms"
 
 
-async def waiting_sessions(database, count):
+async def waiting_sessions(database, count, flow=asking):
     for total in (10, count):
         async with open_runtime(database) as runtime:
             for first in range(len(await runtime.sessions.list(status="waiting")), total, 500):
-                await asyncio.gather(*(run(asking, runtime=runtime) for _ in range(first, min(first + 500, total))))
-        report(f"an idle worker with {total:,} waiting; an answer's delay", await idle_worker(database), "flat")
+                await asyncio.gather(*(run(flow, runtime=runtime) for _ in range(first, min(first + 500, total))))
+        report(f"an idle worker with {total:,} waiting; an answer's delay", await idle_worker(database, flow), "flat")
 
 
 async def main():
