@@ -14,6 +14,9 @@ result at once, and one that is open is claimed again. Order plays no part, so b
 A call that is not in the record is new, unless the function has changed. So while finished calls of its name are
 unclaimed, it is held back. If nothing more is asked for during the quiet time, the function has diverged.
 
+An error can cancel other branches, so there order does matter. A logged error is held back until the function has
+caught up with the calls that began before it, and nothing starts afresh until the logged errors have been raised.
+
 After each round of deciding, `review` looks at every function. One whose calls all wait is cancelled, and logged as
 waiting. Python cannot say whether it also awaits something of its own, so it must first have been idle for a moment.
 
@@ -25,7 +28,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import anyio
@@ -65,11 +68,16 @@ async def request(
     function.has_branches |= session.resources.loop.current_task() is not function.task
     if kind == "question" and any(claim.signature == signature.digest for claim in function.claims.values()):
         raise InvalidInput(f"{signature} is open already, and their answers could be swapped. Give each a key=.")
+    if function.errors and _starts_afresh(session, function, signature):
+        await _hold(session, function, lambda: bool(function.errors), function.errors.clear)
     if earlier := function.unclaimed.get(signature.digest):
         index = earlier.popleft()
         inner = session.cursor.calls[function.id].inner[index]
         if inner.ended_at is not None:
             function.unclaimed_results[inner.name] -= 1
+            function.behind.pop(index, None)
+            if inner.error is not None:
+                await _catch_up(session, function, inner.ended_at)
             if function.asked % _REPLAYS_PER_TURN == 0:
                 await checkpoint()
             return _result(inner)
@@ -112,19 +120,65 @@ async def _cancelled() -> NoReturn:
     raise ScaffoldError("The step has been cancelled, so it can make no more durable calls.", code="CANCELLED")
 
 
+def _starts_afresh(session: Session, function: Function, signature: Signature) -> bool:
+    if not (earlier := function.unclaimed.get(signature.digest)):
+        return not function.unclaimed_results[signature.name]  # Otherwise it is held as a possible divergence.
+    if session.cursor.calls[function.id].inner[earlier[0]].ended_at is not None:
+        return False
+    call = session.cursor.calls.get(ids.inner(function.id, earlier[0]))
+    return call is None or call.parked
+
+
+async def _catch_up(session: Session, function: Function, failed_at: int) -> None:
+    """Before a logged error is raised again, the other branches get as far as they had when it was first raised."""
+
+    def has_earlier_call() -> bool:
+        return next(iter(function.behind.values()), failed_at) < failed_at
+
+    def has_earlier_error() -> bool:
+        return bool(function.errors) and function.errors[-1] < failed_at
+
+    def give_up() -> None:
+        while has_earlier_call():
+            function.behind.popitem(last=False)
+        while has_earlier_error():
+            function.errors.pop()
+
+    try:
+        await _hold(session, function, lambda: has_earlier_call() or has_earlier_error(), give_up)
+    finally:
+        if function.errors[-1:] == [failed_at]:
+            function.errors.pop()
+        elif failed_at in function.errors:
+            function.errors.remove(failed_at)
+
+
 async def _rule_out_divergence(session: Session, function: Function, signature: Signature) -> None:
+    def diverge() -> None:
+        session.stopping_for = session.stopping_for or _diverged(session, function, signature)
+        _stop(session, function, "diverged")
+
+    await _hold(session, function, lambda: function.unclaimed_results[signature.name] > 0, diverge)
+    await _hold(session, function, lambda: bool(function.errors), function.errors.clear)
+
+
+async def _hold(
+    session: Session, function: Function, is_needed: Callable[[], bool], give_up: Callable[[], None]
+) -> None:
+    """Wait while that is needed, and give up once the function has asked for nothing during the quiet time."""
     quiet_time, asked, since = session.resources.quiet_time, function.asked, time.monotonic()
     function.doubts += 1
     try:
-        while function.state == "running" and function.unclaimed_results[signature.name]:
+        while function.state == "running" and is_needed():
             if function.asked != asked:
                 asked, since = function.asked, time.monotonic()
             elif time.monotonic() - since > quiet_time:
-                session.stopping_for = session.stopping_for or _diverged(session, function, signature)
-                _stop(session, function, "diverged")
+                give_up()
             await anyio.sleep(_LOOK_AGAIN)
     finally:
         function.doubts -= 1
+        if function.claims and not function.doubts:
+            session.wakeup.set()  # Those that are left may all be waiting.
     if function.state != "running":
         await _cancelled()
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from open_scaffold.domain.definitions.checks import is_async
 from open_scaffold.domain.errors import ScaffoldError, StoreError
@@ -64,9 +65,9 @@ async def _invoke(
             if not is_async(function):
                 return await _on_thread(session, context.key, lambda: function(*arguments, **keywords), timeout)
             if timeout is None:
-                return await function(*arguments, **keywords)
+                return await _cancellable(function(*arguments, **keywords))
             with anyio.move_on_after(timeout):
-                return await function(*arguments, **keywords)
+                return await _cancellable(function(*arguments, **keywords))
         raise _timed_out(timeout)
     except Exception as raised:
         error = _only_error(raised) or raised  # A task group's wrapper would hide both its text and its `retryable`.
@@ -78,6 +79,15 @@ async def _invoke(
     finally:
         context._ended = True
         current.reset(token)
+
+
+async def _cancellable(work: Awaitable[Any]) -> Any:
+    """`asyncio.gather` may swap a scope's cancellation for one that no scope knows, which would end the whole run."""
+    try:
+        return await work
+    except anyio.get_cancelled_exc_class():
+        await checkpoint_if_cancelled()
+        raise
 
 
 async def _on_thread(session: Session, key: str, function: Callable[[], Any], timeout: float | None) -> Any:

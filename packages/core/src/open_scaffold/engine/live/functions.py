@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any, Literal
 
 import attrs
@@ -39,11 +39,16 @@ class Function:
         for index, inner in enumerate(call.inner):
             self.unclaimed[inner.signature].append(index)
         self.unclaimed_results = Counter(inner.name for inner in call.inner if inner.ended_at is not None)
+        ended = ((inner.began_at, index) for index, inner in enumerate(call.inner) if inner.ended_at is not None)
+        self.behind = OrderedDict((index, began_at) for began_at, index in sorted(ended))
+        """By index, where each unclaimed finished call began, earliest first."""
+        self.errors = sorted((inner.ended_at or 0 for inner in call.inner if inner.error is not None), reverse=True)
+        """Where the logged errors that it has not been given yet ended, earliest last."""
         self.asked = 0
         """How many calls it has asked for."""
         self.has_branches = False
         self.doubts = 0
-        """How many new calls wait to learn whether the function has diverged."""
+        """How many of its calls are held back until other branches have caught up with the log."""
         self.idle_since: float | None = None
         self.state: Literal["running", "returned", "suspending", "diverged", "closed"] = "running"
         self.at_rest = at_rest

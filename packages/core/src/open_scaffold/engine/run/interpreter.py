@@ -311,7 +311,9 @@ class Interpreter:
             if durable.owner is None:
                 break
             if durable.id in claims:
-                return call.id if claims[durable.id].awaited else None
+                # A call that ended while its function was being cancelled to wait would leave nothing to wake that.
+                is_running = self.session.functions[durable.owner].state == "running"
+                return call.id if is_running and claims[durable.id].awaited else None
             if durable.owner in self.running or durable.owner in self.session.functions:
                 return None
             call = calls[durable.owner]
