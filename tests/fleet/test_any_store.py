@@ -12,6 +12,7 @@ from open_scaffold_client import connect
 from open_scaffold_testing import ManualClock
 from tests.core.layers.addresses import fresh_address
 from tests.server import hosts
+from tests.support import generated_functions as functions
 from tests.support.flows import blog, one_phase, scripted
 from tests.support.generated_flows import EVERYTHING, check_plan
 
@@ -27,6 +28,13 @@ async def test_every_prefix_resumes(kind, stage, tmp_path):
     """A stage at a time, since the cost grows with the square of a log's length."""
     with fresh_address(kind, tmp_path) as address:
         await check_plan(EVERYTHING[stage : stage + 1], partial(open_runtime, address, clock=ManualClock()))
+
+
+@pytest.mark.parametrize("kind", ["file", "postgres", "libsql+file", "http"])
+async def test_every_prefix_of_a_function_resumes(kind, tmp_path):
+    with fresh_address(kind, tmp_path) as address:
+        program = ("gather", ("call",), ("receive",), ("ask",))
+        await functions.check_program(program, partial(open_runtime, address, clock=ManualClock()))
 
 
 async def test_export_and_import_move_a_fork_with_its_child_between_any_two_stores(tmp_path):

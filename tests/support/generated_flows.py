@@ -143,7 +143,7 @@ async def outcome(runtime, session_id):
 
 
 def check_not_stuck(info):
-    assert info.status != "waiting" or info.pending or info.wake_at, f"{info.id} is waiting for nothing"
+    assert info.status != "waiting" or info.pending or info.wake_at or info.signals, f"{info.id} is waiting for nothing"
 
 
 def providers(ledger):

@@ -4,6 +4,7 @@
     python -m tests.core.durability.kills --every-write      one workflow, killed at each of its writes in turn
     python -m tests.core.durability.kills 100 --disturbed    fan-outs of children, with deploys, pauses and forks too
     python -m tests.core.durability.kills 100 --worker       a worker, killed whenever it has finished some work
+    python -m tests.core.durability.kills 100 --functions    durable functions, with deploys too
 
 Each victim is forked from this process, which has imported everything, so a kill costs little.
 """
@@ -33,6 +34,7 @@ from open_scaffold.engine.machine.fold import fold
 from open_scaffold_testing import ScriptedAnswers
 from tests.core.durability.disturbances import Meddler, random_small_family
 from tests.support import generated_flows as flows
+from tests.support import generated_functions as functions
 
 SESSION = "victim"
 POINTS = (
@@ -114,7 +116,8 @@ class Victim:
 
     async def live(self, drive, plan, version):
         self.passes("before opening")
-        async with open_runtime(self.database, providers=flows.providers(self.ran)) as runtime:
+        providers = flows.providers(self.ran)
+        async with open_runtime(self.database, providers=providers, quiet_time=functions.QUIET_TIME) as runtime:
             store, publish = runtime.store, runtime.bus.publish
 
             def publishing(session_id, events):
@@ -220,6 +223,19 @@ class Trial:
         self.tally["forks that ended like an unbroken run"] += 1
 
 
+class FunctionTrial(Trial):
+    """Which units a cancelled branch gets through is a matter of timing, so only the ending must be the same."""
+
+    async def inspect_session(self, runtime):
+        info, units = await runtime.sessions.get(SESSION), set(await flows.finished_units(runtime, SESSION))
+        assert info.status != "failed", info.error
+        assert self.finished <= units <= self.begun
+        self.finished, self.ended = units, info.status == "completed"
+        if self.ended:
+            assert await runtime.sessions.state(SESSION) == self.expected
+            self.tally["sessions that ended like an unbroken run"] += 1
+
+
 async def checked_log(runtime, info):
     """The summary of a session is never out of step with its events, and a dead writer holds nothing."""
     events, cursor = await runtime.sessions.events(info.id), Cursor()
@@ -289,6 +305,23 @@ def in_families(folder, count, seed, tally, worker):
             raise
 
 
+def in_functions(folder, count, seed, tally):
+    for number in itertools.count():
+        if kills_in(tally) >= count:
+            return
+        dice = random.Random(f"{seed}:{number}")
+        program = functions.random_program(dice) if number else functions.EVERYTHING
+        trial = FunctionTrial(folder, program, anyio.run(functions.unbroken, program), tally, functions.work_to_end)
+        try:
+            while not trial.ended:
+                trial.version += dice.randint(0, 1)
+                # A worker that dies twice with nothing done backs off, so each life first finishes some work.
+                trial.live(RESULT, RESULT, dice.randint(1, 3), dice.choice([None, dice.uniform(0, 0.005)]))
+        except AssertionError as error:
+            error.add_note(f"Function {number} of seed {seed}: {program}")
+            raise
+
+
 def at_every_write(folder, tally):
     expected = anyio.run(unbroken, flows.EVERYTHING)
     for nth in itertools.count(1):
@@ -304,12 +337,14 @@ def main():
     parser.add_argument("count", type=int, nargs="?", default=100)
     parser.add_argument("--seed", type=int, default=0)
     modes = parser.add_mutually_exclusive_group()
-    for mode in ("--every-write", "--disturbed", "--worker"):
+    for mode in ("--every-write", "--disturbed", "--worker", "--functions"):
         modes.add_argument(mode, action="store_true")
     options, tally = parser.parse_args(), Counter()
     with tempfile.TemporaryDirectory() as folder:
         if options.every_write:
             at_every_write(folder, tally)
+        elif options.functions:
+            in_functions(folder, options.count, options.seed, tally)
         elif options.disturbed or options.worker:
             in_families(folder, options.count, options.seed, tally, options.worker)
         else:

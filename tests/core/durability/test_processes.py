@@ -198,6 +198,14 @@ def test_kills_lose_and_repeat_nothing(argument):
 
 
 @pytest.mark.timeout(900)
+def test_kills_lose_and_repeat_no_call_of_a_function():
+    command = [sys.executable, "-m", "tests.core.durability.kills", "10", "--functions"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "sessions that ended like an unbroken run" in done.stdout
+
+
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("mode", ["--disturbed", "--worker"])
 def test_kills_among_deploys_pauses_and_forks_strand_nothing_and_are_no_crash_loop(mode):
     command = [sys.executable, "-m", "tests.core.durability.kills", "20", mode]
