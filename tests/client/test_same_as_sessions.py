@@ -125,6 +125,20 @@ async def test_every_kind_of_answer(sessions):
         assert told in (await sessions.state(info.id))["out"][0]
 
 
+async def test_named_signals_are_kept_and_count_once(sessions):
+    info = await waiting(sessions, "payout", "A1")
+    assert info.signals == ["waived"]
+    for value in ("first", "again"):
+        await sessions.signal(info.id, value, name="paid out", signal_id="evt-1")
+    with pytest.raises(scaffold.InvalidInput):
+        await sessions.signal(info.id, 1, name="")
+    await sessions.signal(info.id, None, name="waived")
+    await reaches(sessions, info.id, "completed")
+    assert (await sessions.state(info.id))["output"] == "first"
+    received = [each.payload.value for each in await sessions.events(info.id) if each.name == "signal:received"]
+    assert received == ["first", None]
+
+
 async def test_pause_signal_resume_and_abort(sessions):
     info = await waiting(sessions, "listener", None)
     await sessions.pause(info.id)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import anyio
 
-from open_scaffold import Usage, agent, append, assign, context, human, phase, step, subflow, tool, workflow
+from open_scaffold import Usage, agent, append, assign, context, durable, human, phase, step, subflow, tool, workflow
 from open_scaffold.providers import FunctionProvider, Reply, ToolCall
 from tests.support.flows import blog, collect, one_phase
 
@@ -104,6 +104,28 @@ clerk = agent(
 teller = agent("teller", model="fake:m", prompt=lambda state: state["gate"], update=append("out"))
 gated = {"out": [], "gate": ""}
 
+
+def price(order: str) -> int:
+    return 140
+
+
+async def pay(order: str) -> int:
+    return await context().call(price, order)
+
+
+@durable
+async def payout(order: str) -> str:
+    """Its question is withdrawn by the signal "waived"."""
+    ctx = context()
+    amount = await ctx.call(pay, order)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(ctx.ask, human.approval(f"Pay {amount}?"))
+        await anyio.lowlevel.checkpoint()  # The question comes first in the log.
+        await ctx.receive("waived")
+        tasks.cancel_scope.cancel()
+    return await ctx.receive("paid out")
+
+
 WORKFLOWS = [
     blog,
     survey,
@@ -120,6 +142,7 @@ WORKFLOWS = [
         until=lambda state: False,
         flow={"start": assign("every")},
     ),
+    payout,
     one_phase(name="nap", sleep=2),
     one_phase(name="listener", human=human.approval("Done?"), flow={"on_signal": append("out")}),
     one_phase(

@@ -6,11 +6,9 @@ from pathlib import Path
 
 import anyio
 
-from open_scaffold import File, Message, ScaffoldError, Text, agent, append, assign, human, phase, step, tool, workflow
+from open_scaffold import File, Message, Text, agent, append, assign, human, phase, step, tool, workflow
 from tests.server import flows
 from tests.support.flows import collect, one_phase
-
-TRACEBACK = 'Traceback (most recent call last):\n  File "/app/flows.py", line 42, in charge\nKeyError: <b>card</b>'
 
 
 @dataclass
@@ -43,7 +41,7 @@ def asks(name, question):
 
 
 def charge(state):
-    raise ScaffoldError("no card", details={"file": "/app/flows.py", "line": 42, "traceback": TRACEBACK})
+    return {}["<b>card</b>"]
 
 
 def needs_file(state):

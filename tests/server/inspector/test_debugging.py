@@ -20,7 +20,7 @@ from tests.server.inspector.driving import (
     visit,
     wait_for,
 )
-from tests.server.inspector.flows import WORKFLOWS, ClockAhead
+from tests.server.inspector.flows import WORKFLOWS, ClockAhead, charge
 
 
 def position_of(http, name, index=0):
@@ -50,11 +50,27 @@ def test_a_failure_shows_its_file_line_and_traceback(page, http):
     for place in (banner, panel(page, "Call")):
         expect(place.locator(".place")).to_have_text(re.compile(r"flows\.py:\d+$"))
     banner.get_by_text("Traceback", exact=True).click()
-    details = http.get("/sessions/a").json()["error"]["details"]
+    raising = f"{charge.__code__.co_filename}:{charge.__code__.co_firstlineno + 1}"
     for place in (banner, panel(page, "Call")):
         expect(place.locator(".traceback")).to_be_visible()
-        assert place.locator(".traceback").text_content() == details["traceback"]
-        assert place.locator(".place").text_content() == f"{details['file']}:{details['line']}"
+        expect(place.locator(".traceback")).to_contain_text('return {}["<b>card</b>"]')
+        assert place.locator(".place").text_content() == raising
+
+
+def test_a_function_leads_with_its_calls_and_says_what_it_waits_for(page, http):
+    start(http, "payout", "A1")
+    visit(page, http, "sessions/a")
+    expect(button(page, "Approve")).to_be_visible()
+    http.post("/sessions/a/signal", json={"value": "boss", "name": "waived"}).raise_for_status()
+    expect(page.locator(".asking")).to_contain_text("Withdrawn.")
+    expect(page.locator(".notice")).to_have_text(re.compile("scaffold signal a VALUE --name 'paid out'$"))
+    rows = panel(page, "Timeline").locator(".span")
+    names = ["payout waiting", 'pay("A1")', 'price("A1")', 'receive("paid out") waiting']
+    expect(rows.locator(".name")).to_contain_text(names)
+    expect(rows.filter(has_text="Pay 140?")).to_contain_text("withdrawn")
+    indents = [round(icon.bounding_box()["x"]) for icon in rows.locator(".icon").all()]
+    assert [sorted(set(indents)).index(each) for each in indents] == [0, 1, 2, 1, 1, 1]
+    expect(page.locator(".travel .graph")).to_have_count(0)
 
 
 def test_strings_are_shown_in_quotes(page, http):

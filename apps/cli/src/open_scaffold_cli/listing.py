@@ -33,7 +33,7 @@ _SECTIONS = {
     },
     "Steer, from any process": {
         "respond": ("steering:respond", "Answer a session's open question."),
-        "signal": ("steering:signal", "Send a value to a session's on_signal."),
+        "signal": ("steering:signal", "Send a value to a session's receive() or on_signal."),
         "pause": ("steering:pause", "Pause a session once its work in flight is done."),
         "abort": ("steering:abort", "End a session for good."),
     },

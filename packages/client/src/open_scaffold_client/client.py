@@ -200,9 +200,14 @@ class Client:
         data = _plain_or(InvalidAnswer, answer, "the answer")
         await self._control(id, "/input", answer=data, requestId=request_id, by=None if by is None else _text(by))
 
-    async def signal(self, id: str, value: Any) -> None:
-        """Send a value to the workflow's `on_signal`, which gets it between rounds."""
-        await self._control(id, "/signal", value=plain(value, "the signal"))
+    async def signal(self, id: str, value: Any, name: str | None = None, signal_id: str | None = None) -> None:
+        """Send a value to the workflow's `on_signal`, which gets it between rounds.
+
+        With a `name`, it is kept for `context().receive(name)` instead. Signals with one `signal_id` count once.
+        """
+        # A server from before named signals refuses fields that it does not know.
+        given = {field: text for field, text in (("name", name), ("signalId", signal_id)) if text is not None}
+        await self._control(id, "/signal", value=plain(value, "the signal"), **given)
 
     async def pause(self, id: str) -> None:
         """Pause the session. The work in flight finishes, and no more is started."""

@@ -12,7 +12,7 @@ from open_scaffold import VerifyReport
 from open_scaffold_cli import targets
 from open_scaffold_cli.invoking import DONE, FAILED, command
 from open_scaffold_cli.options import Database, Json, Model, Target
-from open_scaffold_cli.output import print_json, progress, say
+from open_scaffold_cli.output import print_json, progress, remark, say
 from open_scaffold_cli.stored import find_session, open_existing
 from open_scaffold_cli.text import count, short_id
 
@@ -25,8 +25,13 @@ async def graph(target: Target, database: Database = None, as_json: Json = False
       scaffold graph flows.py:blog
       scaffold graph flows.py:blog > blog.mmd
     """
-    drawn = open_scaffold.graph(targets.load(target).only())
+    workflow = targets.load(target).only()
+    drawn = open_scaffold.graph(workflow)
     print_json(drawn) if as_json else say(drawn.to_mermaid())
+    if workflow.style == "function":
+        remark(
+            f"{workflow.name} is a function, so its calls are known only as it runs. See them with: scaffold show ID"
+        )
 
 
 @command
@@ -67,6 +72,8 @@ async def verify(
             _print_difference(report)
         mark = ("✗ ", "red") if differing else ("✓ ", "green")
         say(mark, f"Today's code matches {len(reports) - len(differing):,} of {count(len(reports), 'session')}.")
+        for note in dict.fromkeys(report.note for report in reports if report.note):
+            say(("Note: ", "yellow"), note)
     return FAILED if differing else DONE
 
 

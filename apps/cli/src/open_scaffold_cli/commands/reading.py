@@ -10,16 +10,26 @@ import msgspec
 import typer
 
 from open_scaffold import Event, SessionInfo
+from open_scaffold import events as ev
+from open_scaffold_cli.functions import CallTree, is_function, say_awaited_signals
 from open_scaffold_cli.invoking import command, failed_at, stored_traceback
 from open_scaffold_cli.live.running import respond_commands
-from open_scaffold_cli.live.story import question_lines
+from open_scaffold_cli.live.story import crash_text, dropped_text, question_lines
 from open_scaffold_cli.live.view import View
 from open_scaffold_cli.options import Database, Json, SessionId
 from open_scaffold_cli.output import console, highlighted_json, is_terminal, print_json, print_table, remark, say
-from open_scaffold_cli.stored import find_session, is_missing, open_existing, stored_events
+from open_scaffold_cli.stored import PAGE, find_session, is_missing, open_existing, stored_events
 from open_scaffold_cli.text import STATUS_STYLES, ago, brief, count, local_time, short_id, usage_text
 
-_NAME_STYLES = {"workflow": "bold", "phase": "cyan", "agent": "magenta", "step": "green", "input": "yellow"}
+_NAME_STYLES = {
+    "workflow": "bold",
+    "phase": "cyan",
+    "agent": "magenta",
+    "step": "green",
+    "input": "yellow",
+    "signal": "yellow",
+}
+_TROUBLE = ("failed", "crashed", "dropped")
 
 
 @command
@@ -64,7 +74,8 @@ async def show(
     database: Database = None,
     as_json: Json = False,
 ) -> None:
-    """With its open questions, and if it has failed, its error and where in your code that began.
+    """With its durable calls, the questions and signals that it waits for, and if it has failed, its error and where
+    in your code that began.
 
     Examples:
       scaffold show 3f2a
@@ -74,19 +85,33 @@ async def show(
         info = await find_session(runtime, id)
         position = info.length if at is None else at
         state = await runtime.sessions.state(info.id, position)
-    if as_json:
-        print_json(msgspec.to_builtins(info) | {"position": position, "state": state})
-        return
-    for name, value in _facts(info):
-        say((f"{name:<9}", "dim"), value)
-    if lines := stored_traceback(info.error):
-        say(("\ntraceback\n", "dim"), lines)
-    say(("\nstate" + ("" if at is None else f" after {count(at, 'event')}"), "dim"))
-    console().print(highlighted_json(state), soft_wrap=True)
-    for request, answering in zip(info.pending, respond_commands(info, database), strict=True):
-        say()
-        View().print(question_lines(request))
-        say(("    Answer with: ", "dim"), answering)
+        if as_json:
+            print_json(msgspec.to_builtins(info) | {"position": position, "state": state})
+            return
+        has_phases = not await is_function(runtime, info)
+        calls, troubles = CallTree(), {}
+        start = max(position - PAGE, 0) if has_phases else 0
+        async for event in stored_events(runtime, msgspec.structs.replace(info, length=position), start):
+            calls.add(event)
+            match event.payload:
+                case ev.WorkflowCrashed() as crashed if crashed.wake_at == info.wake_at:
+                    troubles["crashed"] = (crash_text(crashed), "red")
+                case ev.SignalDropped() as dropped:
+                    troubles["dropped"] = (f"signal {dropped_text(dropped)}", "red")
+        for name, value in (*_facts(info, has_phases), *troubles.items()):
+            say((f"{name:<9}", "dim"), value)
+        calls.print(info.id, database)
+        if lines := stored_traceback(info.error):
+            say(("\ntraceback\n", "dim"), lines)
+        say(("\nstate" + ("" if at is None else f" after {count(at, 'event')}"), "dim"))
+        console().print(highlighted_json(state), soft_wrap=True)
+        for request, answering in zip(info.pending, respond_commands(info, database), strict=True):
+            say()
+            View().print(question_lines(request))
+            say(("    Answer with: ", "dim"), answering)
+        if info.signals:
+            say()
+            await say_awaited_signals(runtime, info, database)
 
 
 @command
@@ -138,14 +163,22 @@ def print_sessions(sessions: list[SessionInfo]) -> None:
             brief(info.phase or "", 20),
             ago(info.updated_at),
             usage_text(info.usage),
-            (brief(info.pending[0].prompt if info.pending else (info.error or {}).get("message", ""), 60), "dim"),
+            (brief(_why_stopped(info), 60), "dim"),
         )
         for info in sessions
     ]
     print_table(("ID", "WORKFLOW", "STATUS", "PHASE", "UPDATED", "USAGE", ""), rows)
 
 
+def _why_stopped(info: SessionInfo) -> str:
+    if info.pending:
+        return info.pending[0].prompt
+    return f"signal {', '.join(info.signals)}" if info.signals else str((info.error or {}).get("message", ""))
+
+
 def event_summary(event: Event, limit: int) -> str:
+    if isinstance(called := event.payload, ev.StepCalled):
+        return brief(f"call={called.call} kind={called.kind} {called.name}({called.arguments})", limit)
     fields = msgspec.to_builtins(event.payload)
     return brief("  ".join(f"{name}={brief(value, limit)}" for name, value in fields.items()), limit)
 
@@ -155,17 +188,17 @@ def _print_line(event: Event, width: int | None) -> None:
     if width is None:  # a long log is usually piped, and rich is slow
         print(f"{event.position:>5}  {when}  {name}  {event_summary(event, 200)}".rstrip(), flush=True)
     else:
-        style = "red" if event.name.endswith("failed") else _NAME_STYLES.get(event.name.partition(":")[0], "dim")
+        style = "red" if event.name.endswith(_TROUBLE) else _NAME_STYLES.get(event.name.partition(":")[0], "dim")
         summary = event_summary(event, max(width - len(name) - 23, 20))
         say((f"{event.position:>5}  {when}  ", "dim"), (name, style), f"  {summary}")
 
 
-def _facts(info: SessionInfo) -> Iterator[tuple[str, str | tuple[str, str]]]:
+def _facts(info: SessionInfo, has_phases: bool) -> Iterator[tuple[str, str | tuple[str, str]]]:
     facts: dict[str, Any] = {
         "session": info.id,
         "workflow": info.workflow + (f", version {info.version}" if (info.version or 1) > 1 else ""),
         "status": (info.status, STATUS_STYLES[info.status]),
-        "phase": info.phase,
+        "phase": has_phases and info.phase,
         "error": info.error and (info.error.get("message", ""), "red"),
         "at": (place := failed_at(info.error)) and (place, "cyan"),
         "wakes": info.wake_at and local_time(info.wake_at),

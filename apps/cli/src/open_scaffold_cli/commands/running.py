@@ -9,6 +9,7 @@ import typer
 
 from open_scaffold import Budget, BudgetExceeded, Runtime, SessionInfo, Workflow, open_runtime
 from open_scaffold_cli import targets
+from open_scaffold_cli.functions import say_output
 from open_scaffold_cli.inputs import read_input
 from open_scaffold_cli.invoking import command, exit_status
 from open_scaffold_cli.live.running import run_live
@@ -152,7 +153,8 @@ async def _run(
         with despite_closed_pipe():
             say(("Go on, with a larger total: ", "dim"), go_on)
     if info.status == "completed" and not as_json:
-        await _print_state(runtime, info)
+        with despite_closed_pipe():
+            await (say_output if workflow.style == "function" else _print_state)(runtime, info)
     return exit_status(info.status)
 
 
@@ -166,8 +168,7 @@ def _budget_options(info: SessionInfo) -> dict[str, str | None]:
 
 async def _print_state(runtime: Runtime, info: SessionInfo) -> None:
     state = await runtime.sessions.state(info.id)
-    with despite_closed_pipe():
-        print_table((), [((f"  {brief(name)}", "dim"), brief(value, 200)) for name, value in state.items()])
+    print_table((), [((f"  {brief(name)}", "dim"), brief(value, 200)) for name, value in state.items()])
 
 
 async def _whole_id(runtime: Runtime, id: str) -> str:

@@ -16,6 +16,7 @@ from open_scaffold import events as ev
 from open_scaffold_cli import targets
 from open_scaffold_cli.invoking import DONE, WAITING, command
 from open_scaffold_cli.live.interrupts import interruptible
+from open_scaffold_cli.live.story import crash_text, dropped_text
 from open_scaffold_cli.logs import without_failures
 from open_scaffold_cli.options import Database, Model, ModeOption, Recordings, database_address, without_secrets
 from open_scaffold_cli.output import despite_closed_pipe, say
@@ -153,6 +154,12 @@ def _print_news(session_id: str, events: Sequence[Event]) -> None:
                 status, detail = "running", f"will try again: {error.get('message', '')}"
             case ev.InputRequested(prompt=prompt):
                 status, detail = "waiting", prompt
+            case ev.SignalAwaited(name=name):
+                status, detail = "waiting", f"for signal {name}"
+            case ev.SignalDropped() as dropped:
+                status, detail = "running", f"dropped signal {dropped_text(dropped)}"
+            case ev.WorkflowCrashed() as crashed:
+                status, detail = "waiting", crash_text(crashed)
             case _:
                 continue
         when = f"{event.timestamp.astimezone():%H:%M:%S}  "

@@ -11,7 +11,7 @@ from open_scaffold_cli.answers import read_answer
 from open_scaffold_cli.files import json_or_text, read_argument
 from open_scaffold_cli.invoking import command
 from open_scaffold_cli.options import Database, Json, SessionId, command_line
-from open_scaffold_cli.output import print_json, say
+from open_scaffold_cli.output import print_json, remark, say
 from open_scaffold_cli.stored import find_session, open_existing
 from open_scaffold_cli.text import STATUS_STYLES, brief, short_id
 
@@ -53,18 +53,30 @@ async def respond(
 async def signal(
     id: SessionId,
     value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON, or else text.")],
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Keep it for context().receive(NAME).")
+    ] = None,
+    signal_id: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Signals with the same one count once, so a retry is safe.")
+    ] = None,
     database: Database = None,
     as_json: Json = False,
 ) -> None:
-    """The workflow gets it between two rounds.
+    """With --name it goes to the next context().receive of that name, and is kept until there is one. Without, the
+    workflow's on_signal gets it between two rounds.
 
     Examples:
       scaffold signal 3f2a 'keep it short'
       scaffold signal 3f2a '{"priority": 1}'
+      scaffold signal 3f2a '{"amount": 40}' --name settled --signal-id evt_81
     """
     async with open_existing(database) as runtime:
         info = await find_session(runtime, id)
-        await runtime.sessions.signal(info.id, json_or_text(value, "The signal"))
+        await runtime.sessions.signal(info.id, json_or_text(value, "The signal"), name, signal_id)
+        if info.signals and name not in info.signals:
+            remark(
+                (f"It waits for --name {' or '.join(info.signals)}, so this signal does not end that wait.", "yellow")
+            )
         await _confirm(runtime, info, "Sent.", database, as_json)
 
 

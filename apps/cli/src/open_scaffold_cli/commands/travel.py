@@ -13,6 +13,7 @@ from open_scaffold import Event, InvalidInput, StateError, apply_patches
 from open_scaffold_cli.commands.reading import event_summary
 from open_scaffold_cli.comparing import Change, changes, first_difference
 from open_scaffold_cli.files import json_or_text
+from open_scaffold_cli.functions import say_awaited_signals, say_output
 from open_scaffold_cli.invoking import command
 from open_scaffold_cli.live.running import outcome
 from open_scaffold_cli.live.view import live_view
@@ -39,19 +40,23 @@ async def replay(
       scaffold replay 3f2a
       scaffold replay 3f2a --speed 5
     """
-    async with open_existing(database) as runtime, live_view() as view:
+    async with open_existing(database) as runtime:
         info = await find_session(runtime, id)
+        async with live_view() as view:
+            if not as_json:
+                view.print([styled((info.workflow, "bold"), (f"  replay of session {info.id}", "dim"))])
+            due, before = anyio.current_time(), None
+            async for event in stored_events(runtime, info):
+                if speed and before is not None:
+                    due += min((event.timestamp - before).total_seconds(), _LONGEST_WAIT) / speed
+                await anyio.sleep_until(due)
+                before = event.timestamp
+                print_json(event, None) if as_json else view.show(event)
         if not as_json:
-            view.print([styled((info.workflow, "bold"), (f"  replay of session {info.id}", "dim"))])
-        due, before = anyio.current_time(), None
-        async for event in stored_events(runtime, info):
-            if speed and before is not None:
-                due += min((event.timestamp - before).total_seconds(), _LONGEST_WAIT) / speed
-            await anyio.sleep_until(due)
-            before = event.timestamp
-            print_json(event, None) if as_json else view.show(event)
-    if not as_json:
-        say(*outcome(info))
+            say(*outcome(info))
+            if view.story.is_function:
+                await say_output(runtime, info)
+            await say_awaited_signals(runtime, info, database)
 
 
 @command

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from open_scaffold import Event, InputRequest, Runtime, ScaffoldError, SessionInfo, SessionNotFound, Workflow, run
 from open_scaffold import events as ev
+from open_scaffold_cli.functions import say_awaited_signals
 from open_scaffold_cli.invoking import exit_status, report
 from open_scaffold_cli.live.asking import ask, can_ask
 from open_scaffold_cli.live.interrupts import interruptible
@@ -51,6 +52,7 @@ async def run_live(
     """
     began, failure = time.monotonic(), None
     async with live_view() as view:
+        view.story.is_function = workflow.style == "function"
         watcher = _Watcher(view, runtime, workflow.name, unattended, paced)
         await watcher.catch_up(session_id)
         async with interruptible(watcher.pause, last_words=lambda: watcher.last_words(go_on)):
@@ -63,6 +65,7 @@ async def run_live(
     info = await runtime.sessions.get(watcher.session_id)
     with despite_closed_pipe():
         say(*outcome(info, duration(time.monotonic() - began)))
+        await say_awaited_signals(runtime, info, database)
         if failure is not None:
             report(failure, info.error if (info.error or {}).get("message") == failure.message else None)
         if failure is None or failure.code not in dead_ends:
@@ -141,7 +144,7 @@ class _Watcher:
         replies = [event.payload for event in events if isinstance(event.payload, ev.AgentCompleted)]
         if info.pending and replies:
             self._recap += completion_lines(f"{work_name(replies[-1])}, earlier", replies[-1], None)
-        if info.phase and info.status not in ("completed", "aborted"):
+        if info.phase and not story.is_function and info.status not in ("completed", "aborted"):
             self._recap.append(phase_line(info.phase))
 
     async def pause(self) -> None:

@@ -20,6 +20,8 @@ from open_scaffold_cli.text import brief, count, duration, joined, local_time, u
 LISTED_ITEMS = 20
 """A larger fan-out gets its bar and its failures, and not a line for each item."""
 
+_WITHIN = " \u203a "
+
 
 class Quote(NamedTuple):
     """Text to be shown whole, set off from the lines around it."""
@@ -36,6 +38,8 @@ class Call:
     """An agent, step, tool or child that has not finished."""
 
     name: str
+    path: str = ""
+    """What the names of its own durable calls begin with."""
     turn: tuple[int, int] = (1, 1)
     pieces: list[str] = field(default_factory=list)
     thinking: list[str] = field(default_factory=list)
@@ -62,9 +66,17 @@ class Story:
         self.calls: dict[str, Call] = {}
         self.fanout: Fanout | None = None
         self.usage = Usage()
-        self.wake_at: datetime | None = None
         self.pausing = False
+        self.is_function = False
+        """A `@durable` session. Its phases and its one step are not the user's own, so they get no lines."""
+        self._timers: dict[str | None, datetime] = {}
+        self._asked: dict[str, tuple[ev.StepCalled, str]] = {}
+        """The open durable calls, each with its owner's path."""
         self._questions: dict[str, InputRequest] = {}
+
+    @property
+    def wake_at(self) -> datetime | None:
+        return min(self._timers.values(), default=None)
 
     def tell(self, event: Event) -> list[Line]:
         """Take the next event, and give the lines that it makes final."""
@@ -77,20 +89,26 @@ class Story:
 
     def _of_session(self, event: Event) -> Iterator[Line]:
         match payload := event.payload:
+            case ev.WorkflowConfigured(style=style):
+                self.is_function = style == "function"
             case ev.PhaseEntered(phase):
                 self.phase = phase
-                yield phase_line(phase)
+                if not self.is_function:
+                    yield phase_line(phase)
             case ev.PhaseExited() | ev.PhaseRepeated():
                 yield from self._end_fanout()
                 self.calls.clear()
+                self._asked.clear()
             case ev.FanoutStarted():
                 self.fanout = Fanout(len(payload.items), payload.width)
             case ev.TimerStarted(wake_at):
-                self.wake_at = wake_at
-                if (seconds := (wake_at - event.timestamp).total_seconds()) >= 1:
+                self._timers[payload.call] = wake_at
+                seconds = (wake_at - event.timestamp).total_seconds()
+                if seconds >= 1 and (payload.call is None or self._lists_items):
                     yield _line("·", "dim", "sleeping", joined(duration(seconds), f"until {local_time(wake_at)}"))
             case ev.TimerFired():
-                self.wake_at = None
+                self._timers.pop(payload.call, None)
+                self._asked.pop(payload.call or "", None)
             case ev.InputRequested():
                 self._questions[payload.id] = payload.request
                 yield from self._end_fanout() if payload.call is None else self._said_within(payload.call)
@@ -98,8 +116,20 @@ class Story:
             case ev.InputResponse():
                 source = "timed out, so the default" if payload.timed_out else f"by {payload.by}" if payload.by else ""
                 yield _line("→", "yellow", _answer_text(self._questions.pop(payload.id, None), payload.answer), source)
-            case ev.SignalReceived(value):
-                yield _line("→", "yellow", "signal", brief(value))
+            case ev.InputWithdrawn():
+                request = self._questions.pop(payload.id, None)
+                yield _line("·", "dim", "question withdrawn", brief(request.prompt) if request else "")
+            case ev.SignalAwaited(name=name, deadline=deadline) if self._lists_items:
+                yield _line(
+                    "·", "dim", f"waiting for signal {name}", f"until {local_time(deadline)}" if deadline else ""
+                )
+            case ev.SignalReceived(value, name):
+                yield _line("→", "yellow", f"signal {name or ''}", brief(value))
+            case ev.SignalDropped():
+                yield _line("✗", "red", "signal dropped", dropped_text(payload))
+            case ev.WorkflowCrashed():
+                self.calls.clear()
+                yield _line("↻", "red", "crashed", crash_text(payload))
             case ev.WorkflowPausing():
                 self.pausing = True
             case ev.WorkflowPaused() | ev.WorkflowResumed() | ev.WorkflowFailed() | ev.WorkflowAborted():
@@ -112,6 +142,25 @@ class Story:
 
     def _of_work(self, event: Event) -> Iterator[Line]:
         match payload := event.payload:
+            case ev.StepCalled(id):
+                owner = self.calls.get(payload.owner)
+                self._asked[id] = payload, owner.path if owner else ""
+            case ev.StepWaiting(id) if id in self.calls:
+                self.calls[id].note = "waiting"
+            case ev.StepCancelled(id):
+                self._timers.pop(id, None)
+                is_listed = id in self._asked and self._asked[id][0].kind != "question" and self._lists_items
+                if is_listed:
+                    yield _line("·", "dim", self._call(payload).name, "cancelled")
+                self._forget(id)
+            case ev.StepCompleted(id) if id in self._asked and self._asked[id][0].kind == "question":
+                self._forget(id)  # Its answer has had a line.
+            case ev.StepCompleted(id) if self.is_function and id not in self._asked:
+                self._forget(id)  # Its output is printed whole, at the end.
+            case ev.StepCompleted() if has_timed_out(payload):
+                call = self._finish(payload)
+                if self._lists_items:
+                    yield _line("→", "yellow", call.name, "timed out, so the default")
             case ev.AgentStarted() | ev.AgentContinued() | ev.StepStarted() | ev.ChildStarted():
                 call = self._call(payload)
                 call.note, call.pieces, call.thinking = "", [], []
@@ -134,10 +183,10 @@ class Story:
             case ev.AgentRetried() | ev.StepRetried() | ev.ToolRetried():
                 call = self._call(payload)
                 call.note, call.pieces, call.thinking = "waiting to try again", [], []
-                yield _line("↻", "yellow", call.name, f"attempt {payload.attempt} failed: {_cause(payload.error)}")
+                yield _line("↻", "yellow", call.name, f"attempt {payload.attempt} failed: {cause_text(payload.error)}")
             case ev.AgentFailed() | ev.StepFailed() | ev.ChildFailed():
                 call = self._finish(payload, failed=True)
-                yield _line("✗", "red", call.name, _cause(payload.error))
+                yield _line("✗", "red", call.name, cause_text(payload.error))
             case ev.AgentCompleted() | ev.StepCompleted():
                 call = self._finish(payload)
                 if self._lists_items:
@@ -148,7 +197,11 @@ class Story:
                 if self._lists_items:
                     yield _line("✓", "green", call.name, usage_text(call.usage))
             case ev.ToolCalled():
-                self.calls[payload.call] = Call(f"{payload.tool}({_arguments(payload.arguments)})")
+                # Only an agent that is itself a durable call is named before its tools.
+                agent = self._asked.get(payload.call.rsplit(".", 2)[0])
+                path = f"{agent[1]}{agent[0].name}{_WITHIN}" if agent else ""
+                name = f"{path}{payload.tool}({_arguments(payload.arguments)})"
+                self.calls[payload.call] = Call(name, f"{path}{payload.tool}{_WITHIN}")
             case ev.ToolResult():
                 name = self.calls.pop(payload.call, Call(payload.tool)).name
                 result = brief(payload.content, 70) if isinstance(payload.content, str) else "text and images"
@@ -161,14 +214,25 @@ class Story:
 
     def _call(self, payload: Any) -> Call:
         if payload.call not in self.calls:
-            self.calls[payload.call] = Call(work_name(payload))
+            if payload.call in self._asked:
+                called, path = self._asked[payload.call]
+                call = Call(path + called_name(called), f"{path}{called.name}{_WITHIN}")
+            else:
+                name = work_name(payload)
+                call = Call(name, "" if self.is_function else name + _WITHIN)
+            self.calls[payload.call] = call
         return self.calls[payload.call]
 
-    def _finish(self, payload: Any, failed: bool = False) -> Call:
-        call = self._call(payload)
-        for id in [id for id in self.calls if id == payload.call or id.startswith(f"{payload.call}/")]:
+    def _forget(self, call_id: str) -> None:
+        """Take a call off the picture, with all that ran within it."""
+        self._asked.pop(call_id, None)
+        for id in [id for id in self.calls if id == call_id or id.startswith((f"{call_id}/", f"{call_id}."))]:
             del self.calls[id]
-        if self.fanout is not None:
+
+    def _finish(self, payload: Any, failed: bool = False) -> Call:
+        call, is_item = self._call(payload), payload.call not in self._asked
+        self._forget(payload.call)
+        if self.fanout is not None and is_item:
             self.fanout.failed.discard(payload.call)
             (self.fanout.failed if failed else self.fanout.finished).add(payload.call)
         return call
@@ -199,6 +263,24 @@ def work_name(payload: Any) -> str:
     return str(name) if item is None else f"{name}[{item}]"
 
 
+def called_name(called: ev.StepCalled) -> str:
+    return f"{called.name}({brief(called.arguments, 50)})"
+
+
+def has_timed_out(completed: ev.StepCompleted) -> bool:
+    """Whether this is a `receive` that gave its default."""
+    return bool(completed.shape == {"timedOut": True})
+
+
+def crash_text(crashed: ev.WorkflowCrashed) -> str:
+    deaths = f"its worker died {count(crashed.crashes, 'time')} in a row"
+    return f"{deaths}, so it waits until {local_time(crashed.wake_at)} and then runs apart from the others"
+
+
+def dropped_text(dropped: ev.SignalDropped) -> str:
+    return f"{brief(dropped.value, 60)}: {brief(dropped.error.get('message', ''), 160)}"
+
+
 def completion_lines(name: str, payload: ev.AgentCompleted | ev.StepCompleted, usage: Usage | None) -> Iterator[Line]:
     cost = joined(duration(payload.duration_ms / 1000) if payload.duration_ms else "", usage_text(usage))
     if isinstance(payload, ev.AgentCompleted) and isinstance(payload.output, str):
@@ -206,7 +288,7 @@ def completion_lines(name: str, payload: ev.AgentCompleted | ev.StepCompleted, u
         yield Quote(payload.output)
     else:
         output = "" if payload.output is None else f"  {brief(payload.output, 70)}"
-        yield styled("  ", ("✓ ", "green"), brief(name), (output, "cyan"), (f"  {cost}" if cost else "", "dim"))
+        yield styled("  ", ("✓ ", "green"), brief(name, 200), (output, "cyan"), (f"  {cost}" if cost else "", "dim"))
 
 
 def question_lines(request: InputRequest) -> Iterator[Line]:
@@ -233,7 +315,7 @@ def _line(mark: str, style: str, name: str, detail: str = "") -> Text:
     return styled("  ", (f"{mark} ", style), brief(name, 200), (f"  {detail}" if detail else "", "dim"))
 
 
-def _cause(error: Mapping[str, Any]) -> str:
+def cause_text(error: Mapping[str, Any]) -> str:
     """The line already names the work, which is how its error begins."""
     return brief(re.sub(r"^\w+ '.*?' failed( on item \d+)?: ", "", error.get("message", "")), 160)
 

@@ -10,7 +10,7 @@ import msgspec
 from open_scaffold import Agent, Event, Sessions, Step, Subflow, Tool, Workflow, graph
 from open_scaffold import events as ev
 from open_scaffold_server.inspecting.outlines import Index, read_events
-from open_scaffold_server.inspecting.spans import Span
+from open_scaffold_server.inspecting.spans import WAITS, Span
 
 
 class Fixed(msgspec.Struct):
@@ -83,7 +83,7 @@ def _is_terminal(index: Index, workflow: Workflow[Any] | None, phase: str | None
 
 def _last_work(index: Index) -> int:
     """The start of the last round that called anything, or else of the last that asked or slept."""
-    works = [span for span in index.spans if span.kind not in ("question", "timer")] or index.spans
+    works = [span for span in index.spans if span.kind not in WAITS] or index.spans
     return index.round_at(works[-1].start)[1] if works else index.first_state
 
 
@@ -99,7 +99,7 @@ def _runs_again(span: Span, position: int, round_start: int) -> bool:
 
 def _follows_work(event: Event) -> bool:
     match event.payload:
-        case ev.StateUpdated(source="work") | ev.InputRequested(call=None) | ev.TimerStarted():
+        case ev.StateUpdated(source="work") | ev.InputRequested(call=None) | ev.TimerStarted(call=None):
             return True
     return False
 

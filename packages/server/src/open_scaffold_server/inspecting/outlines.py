@@ -13,7 +13,7 @@ import msgspec
 
 from open_scaffold import Event, SessionInfo, Sessions
 from open_scaffold import events as ev
-from open_scaffold_server.inspecting.spans import Span, advance, opened_by, span_key
+from open_scaffold_server.inspecting.spans import WAITS, Span, advance, opened_by, span_key
 
 _KEPT = 64
 """More than the sessions on a page of the inbox, each of whose cards reads an index."""
@@ -28,11 +28,19 @@ class Passage(msgspec.Struct):
     count: int
 
 
+class Awaited(msgspec.Struct):
+    """A signal that the session waits for, or that its `child` does."""
+
+    name: str
+    child: str | None
+
+
 class Outline(msgspec.Struct, rename="camel"):
     """A session at `position`. `spans` are those nearest to it, and `earlier` and `later` count the rest.
 
     `changedAt` is the position of the last `state:updated` before it, between `previousChange` and `nextChange`.
-    `pausing` is about the end of the log: a pause was asked for, and work is still in flight.
+    The rest is about the end of the log. With `pausing`, a pause was asked for and work is still in flight. With
+    `crashed`, the session is held back because its workers keep dying.
     """
 
     position: int
@@ -45,6 +53,9 @@ class Outline(msgspec.Struct, rename="camel"):
     changed_at: int | None
     next_change: int | None
     pausing: bool
+    crashed: ev.WorkflowCrashed | None
+    awaited: list[Awaited]
+    style: str
 
 
 class Index:
@@ -58,6 +69,10 @@ class Index:
         self.edited_at = -1
         """The position of the last edit that a fork made to the state."""
         self._pausing = False
+        self._crashed: ev.WorkflowCrashed | None = None
+        self._awaited: dict[str, list[str]] = {}
+        """The names of the signals that each call last waited for."""
+        self._style = "phases"
         self._time: datetime | None = None
         self._passages: list[tuple[int, str | None, str]] = []
         self._changes: list[int] = []
@@ -97,11 +112,23 @@ class Index:
             changed_at=self._changes[changes - 1] if changes else None,
             next_change=self._changes[changes] if changes < len(self._changes) else None,
             pausing=self._pausing,
+            crashed=self._crashed,
+            awaited=[
+                Awaited(name, span.child)
+                for key, names in self._awaited.items()
+                if (span := self.by_key[key]).status in ("waiting", "stopped")
+                for name in names
+            ],
+            style=self._style,
         )
 
     def add(self, event: Event) -> None:
         self.length, before, self._time = event.position + 1, self._time, event.timestamp
+        if event.name.startswith("workflow:"):
+            self._crashed = event.payload if isinstance(event.payload, ev.WorkflowCrashed) else None
         match event.payload:
+            case ev.WorkflowConfigured(style=style):
+                self._style = style
             case ev.PhaseEntered(phase=phase, previous=previous):
                 self._passages.append((event.position, previous, phase))
             case ev.PhaseRepeated(phase=phase):
@@ -128,19 +155,40 @@ class Index:
             case _:
                 if (key := span_key(event)) and (found := self._span(key, event)):
                     advance(found, event)
+                    self._follow_call(found, event)
+
+    def _follow_call(self, span: Span, event: Event) -> None:
+        match event.payload:
+            case ev.SignalAwaited(name=name):
+                self._awaited[span.key] = [name]
+            case ev.ChildWaiting(signals=names):
+                self._awaited[span.key] = names
+            case ev.StepCancelled():
+                for later in self.spans[bisect_left(self.spans, span.start, key=attrgetter("start")) :]:
+                    if later.ended_at is None and span.start in later.lineage:
+                        later.end(event, "cancelled")
+
+    def _lineage(self, event: Event, key: str) -> list[int]:
+        """A call's id begins with its owner's. A question lies within the call that asks it."""
+        call = (getattr(event.payload, "call", None) or "").partition("/")[0]
+        while call:
+            if call != key and (owner := self.by_key.get(call)):
+                return [*owner.lineage, owner.start]
+            call = call.rpartition(".")[0]
+        return []
 
     def _fork(self, event: Event[ev.WorkflowForked], before: datetime) -> None:
         children = event.payload.children
         for span in self.spans:
             span.end_period(before)  # the time until someone forked is no part of a call
-            if span.kind in ("question", "timer") and span.ended_at is None:
+            if span.kind in WAITS and span.ended_at is None:
                 span.begin_period(event.timestamp)
             if span.child is not None:
                 span.child, span.inherited = children.get(span.key, span.child), span.key not in children
 
     def _span(self, key: str, event: Event) -> Span | None:
         payload = event.payload
-        if key in self.by_key and not isinstance(payload, ev.TimerStarted):
+        if key in self.by_key and not (isinstance(payload, ev.TimerStarted) and payload.call is None):
             return self.by_key[key]
         if (opened := opened_by(payload)) is None:
             return None
@@ -152,6 +200,7 @@ class Index:
             start=event.position,
             stop=event.position + 1,
             item=getattr(payload, "item", None),
+            lineage=self._lineage(event, key),
         )
         self.spans.append(span)
         return span

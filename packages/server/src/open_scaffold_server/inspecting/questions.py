@@ -34,7 +34,7 @@ class Subject(msgspec.Struct, rename="camel"):
 
 
 class QuestionDetails(msgspec.Struct, rename="camel"):
-    """A question that is neither `open` nor has a `response` ended with its session, or its child.
+    """A question that is neither `open` nor has a `response` was `withdrawn`, or ended with its session, or its child.
 
     `schema` is the question's, with what the server's code can add to it.
     """
@@ -44,6 +44,7 @@ class QuestionDetails(msgspec.Struct, rename="camel"):
     schema: dict[str, Any] | None
     open: bool
     response: ev.InputResponse | None
+    withdrawn: bool
 
 
 @attrs.frozen
@@ -71,7 +72,8 @@ async def question_details(
     elif is_open and question.deadline is not None and question.deadline <= runtime.clock.now():
         response = ev.InputResponse(request_id, question.default, timed_out=True)  # no worker has logged it yet
     subject, schema = await _subject(sessions, origin), _schema(origin, served)
-    return QuestionDetails(here.event.timestamp, subject, schema, is_open and response is None, response)
+    withdrawn = here.span.status == "withdrawn"
+    return QuestionDetails(here.event.timestamp, subject, schema, is_open and response is None, response, withdrawn)
 
 
 async def _find(sessions: Sessions, outlines: Outlines, session_id: str, request_id: str) -> _Asked:

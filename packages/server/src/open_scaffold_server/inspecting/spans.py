@@ -12,8 +12,10 @@ from open_scaffold import events as ev
 
 _PREVIEW = 160
 
-SpanKind = Literal["agent", "step", "tool", "child", "question", "timer"]
-SpanStatus = Literal["running", "waiting", "retrying", "completed", "failed", "stopped"]
+SpanKind = Literal["agent", "step", "tool", "child", "question", "timer", "signal"]
+SpanStatus = Literal["running", "waiting", "retrying", "completed", "failed", "stopped", "cancelled", "withdrawn"]
+WAITS = ("question", "timer", "signal")
+"""The kinds of span in which nothing is at work."""
 
 
 class Period(msgspec.Struct):
@@ -24,7 +26,7 @@ class Period(msgspec.Struct):
 
 
 class Span(msgspec.Struct, rename="camel"):
-    """A call, question or timer. Its events lie from `start` up to `stop`; `preview` is a little of its output."""
+    """A call or a wait. Its events lie from `start` up to `stop`; `preview` is a little of its output."""
 
     key: str
     kind: SpanKind
@@ -45,6 +47,10 @@ class Span(msgspec.Struct, rename="camel"):
     """The id of the session that a child's call runs. A fork has children of its own."""
     inherited: bool = False
     """The child had ended before this session was forked, so it is still the original's."""
+    arguments: str | None = None
+    """Those of a durable call, for people to read."""
+    lineage: list[int] = []
+    """The `start` of each span that it lies within, outermost first."""
 
     def begin_period(self, time: datetime) -> None:
         if self.periods:  # one that is still open was cut short by a crash, at an unknown time
@@ -63,10 +69,12 @@ class Span(msgspec.Struct, rename="camel"):
 def span_key(event: Event) -> str | None:
     """Which span an event belongs to. What a child passes up belongs to the child's call."""
     payload = event.payload
-    if isinstance(payload, ev.InputRequested | ev.InputResponse):
+    if isinstance(payload, ev.InputRequested | ev.InputResponse | ev.InputWithdrawn):
         return question_key(payload.id)
     if isinstance(payload, ev.TimerStarted | ev.TimerFired):
-        return "timer"
+        return payload.call or "timer"
+    if isinstance(payload, ev.SignalDropped):
+        return f"dropped:{event.position}"
     call: str | None = getattr(payload, "call", None)
     return call and call.partition("/")[0]
 
@@ -78,6 +86,10 @@ def question_key(request_id: str) -> str:
 def opened_by(payload: object) -> tuple[SpanKind, str] | None:
     """The kind and name of the span that this can be the first event of."""
     match payload:
+        case ev.StepCalled(kind=kind, name=name) if kind != "question":  # A question's span opens when it is put.
+            return "child" if kind == "subflow" else kind, name
+        case ev.SignalDropped():
+            return "signal", "dropped signal"
         case ev.AgentStarted(agent=name) | ev.AgentFailed(agent=name):
             return "agent", name
         case ev.StepStarted(step=name) | ev.StepFailed(step=name):
@@ -99,6 +111,11 @@ def advance(span: Span, event: Event) -> None:
     if usage := getattr(payload, "usage", None):
         span.usage = usage if span.usage is None else span.usage + usage
     match payload:
+        case ev.StepCalled(arguments=arguments):
+            span.status, span.ended_at, span.arguments = "running", None, _brief(arguments)
+            if span.kind in WAITS and span.periods:  # It was cancelled, and its wait now goes on.
+                span.status = "waiting"
+                span.begin_period(event.timestamp)
         case ev.AgentStarted() | ev.AgentContinued() | ev.StepStarted() | ev.ToolCalled() | ev.ChildResumed():
             span.status, span.ended_at, span.preview = "running", None, ""
             span.attempts = max(span.attempts, getattr(payload, "attempt", 1))
@@ -106,10 +123,10 @@ def advance(span: Span, event: Event) -> None:
         case ev.ChildStarted(session_id=child):
             span.status, span.ended_at, span.child = "running", None, child
             span.begin_period(event.timestamp)
-        case ev.InputRequested() | ev.TimerStarted():
+        case ev.InputRequested() | ev.TimerStarted() | ev.SignalAwaited():
             span.status = "waiting"
             span.begin_period(event.timestamp)
-        case ev.ChildWaiting():
+        case ev.ChildWaiting() | ev.StepWaiting():
             span.status = "waiting"
             span.end_period(event.timestamp)
         case ev.AgentReplied():  # its tools have spans of their own
@@ -123,6 +140,14 @@ def advance(span: Span, event: Event) -> None:
             span.end_period(event.timestamp)
         case ev.AgentFailed(error=error) | ev.StepFailed(error=error) | ev.ChildFailed(error=error):
             span.end(event, "failed", _brief(error.get("message")))
+        case ev.SignalDropped(error=error):
+            span.end(event, "failed", _brief(error.get("message")))
+        case ev.StepCancelled():
+            span.end(event, "cancelled")
+        case ev.InputWithdrawn():
+            span.end(event, "withdrawn")
+        case ev.StepCompleted(shape={"timedOut": True}) if span.kind == "signal":
+            span.end(event, "completed", "timed out, so the default")
         case ev.ToolResult(content=content, is_error=is_error):
             span.end(event, "failed" if is_error else "completed", _brief(content))
         case ev.AgentCompleted(output=output):

@@ -21,6 +21,8 @@ class Abort(Given):
 
 class Signal(Given):
     value: Any
+    name: str | None = None
+    signal_id: str | None = None
 
 
 @route("POST", "/sessions/{id}/input")
@@ -52,6 +54,6 @@ async def abort_session(call: Call, id: str, body: Abort) -> SessionInfo:
 
 @route("POST", "/sessions/{id}/signal")
 async def signal_session(call: Call, id: str, body: Signal) -> SessionInfo:
-    """Send a value to the workflow's `on_signal`."""
-    await call.sessions.signal(id, body.value)
+    """Send a value to the workflow's `on_signal`, or with a `name` to `context().receive`. A `signalId` counts once."""
+    await call.sessions.signal(id, body.value, body.name, body.signal_id)
     return await call.sessions.get(id)

@@ -32,6 +32,7 @@ class WorkflowInfo(msgspec.Struct, rename="camel"):
     input_schema: dict[str, Any] | None
     takes_text: bool
     graph: Graph
+    style: Literal["phases", "function", "chat"]
 
 
 class Workflows(msgspec.Struct):
@@ -79,7 +80,10 @@ async def list_workflows(call: Call) -> Workflows:
     """The workflows that this server runs, with their graphs."""
     served = call.backend.workflows.values()
     return Workflows(
-        [WorkflowInfo(each.name, each.version, _input_schema(each), _takes_text(each), graph(each)) for each in served]
+        [
+            WorkflowInfo(each.name, each.version, _input_schema(each), _takes_text(each), graph(each), each.style)
+            for each in served
+        ]
     )
 
 

@@ -92,11 +92,12 @@ function verdict(question, answer) {
 function describe(question, sent, latest, lost, listed) {
   if (sent)
     return `${verdict(question, sent.answer)} by you.${sent.paused ? " It takes effect once the session is resumed." : ""}`;
-  const { response, open, error } = latest ?? {};
+  const { response, open, withdrawn, error } = latest ?? {};
   let outcome = lost?.message;
   if (response?.timedOut) outcome = `Time ran out. ${verdict(question, response.answer)} by default.`;
   else if (response)
     outcome = `${verdict(question, response.answer)} elsewhere${response.by ? `, by ${brief(response.by)}` : ""}.`;
+  else if (withdrawn) outcome = "Withdrawn. The session no longer waits for this answer.";
   else if (!listed && error?.code === "SESSION_NOT_FOUND") outcome = "The session was deleted.";
   else if (!listed && open === false) outcome = "The session stopped without an answer.";
   return lost ? `Your answer was not taken. ${outcome}` : outcome;

@@ -1,7 +1,7 @@
 // One call, as far as it had come at a position: each turn's prompt, its streaming reply, and what else it logged.
 
 import { get, ownPath, sessionPath } from "../shared/api.js";
-import { count, duration, moment, shortId, spent, visible } from "../shared/format.js";
+import { brief, count, dollars, duration, moment, shortId, spent, visible } from "../shared/format.js";
 import { useLoad } from "../shared/loading.js";
 import { sessionLink } from "../shared/places.js";
 import { classes, Empty, html, Icon, Panel, Problem, Text } from "../shared/ui.js";
@@ -14,7 +14,7 @@ const STRETCH = 10_000;
 const RECENT_MESSAGES = 4;
 const RECENT_BLOCKS = 100;
 const MOST_SIDE_BY_SIDE = 6;
-const UNSHOWN = new Set(["state:updated", "child:progressed", "child:waiting", "child:resumed"]);
+const UNSHOWN = new Set(["state:updated", "child:progressed", "child:waiting", "child:resumed", "child:signalled"]);
 
 /** `together` are the calls that were in flight side by side. They are shown in place of `span`, if there are several. */
 export function Call({ id, span, together, position, onPick, onFork }) {
@@ -139,7 +139,7 @@ function Block({ id, span, event, open }) {
   }
   if (payload.error)
     return html`<${Part}
-      label=${name.endsWith(":retried") ? "Failed, and is tried again" : "Failed"}
+      label=${name === "signal:dropped" ? `Dropped ${brief(payload.value, 80)}` : name.endsWith(":retried") ? "Failed, and is tried again" : "Failed"}
       note=${payload.error.code}
       style="error"
       ><${Failure} error=${payload.error} open=${name.endsWith(":failed")}
@@ -168,7 +168,21 @@ function Block({ id, span, event, open }) {
       `;
     case "step:started":
       return html`<p class="muted">Started ${moment(event.timestamp)} ${attempt}</p>`;
+    case "step:called":
+      return payload.arguments ? prose("Called with", payload.arguments) : null;
+    case "step:waiting":
+      return html`<p class="muted">Waits from ${moment(event.timestamp)}, and then runs again from its top</p>`;
+    case "step:cancelled":
+      return html`<p class="muted">Cancelled ${moment(event.timestamp)}: its caller no longer awaits it</p>`;
+    case "step:spent":
+      return html`<p class="muted">Spent ${spent(payload.usage) || dollars(payload.usage.usd)}</p>`;
+    case "signal:awaited":
+      return prose("Waits for signal", payload.name, payload.deadline && `until ${moment(payload.deadline)}`);
+    case "input:withdrawn":
+      return html`<p class="muted">Withdrawn ${moment(event.timestamp)}</p>`;
     case "step:completed":
+      if (span.kind === "signal" && payload.shape?.timedOut)
+        return html`<p class="muted">No signal came in time, so it gave its default</p>`;
       return part("Output", payload.output);
     case "tool:called":
       return part("Arguments", payload.arguments, attempt);

@@ -109,11 +109,12 @@ export function Heading({ info, pausing, served, hasSource }) {
   `;
 }
 
-function Report({ id, report: { ok, resumable, position, difference }, onClose }) {
+function Report({ id, report: { ok, resumable, position, difference, note }, onClose }) {
   const verdict = ok ? "agrees with" : resumable ? "differs from, but can continue," : "cannot continue";
   return html`
     <${Dialog} title="The server's code ${verdict} this session" onClose=${onClose}>
       ${ok ? html`<p>It makes every prompt, patch and route that the log holds.</p>` : html`<${Text} class="code" text=${difference} />`}
+      ${note && html`<p class="notice">${brief(note, 500)}</p>`}
       <div class="buttons">
         ${!ok && html`<a class="button" href=${sessionLink(id, { at: position + 1, view: "log" })} onClick=${onClose}>Go to event ${number(position)}</a>`}
         <button onClick=${onClose}>Close</button>

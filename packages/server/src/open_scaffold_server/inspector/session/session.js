@@ -17,6 +17,7 @@ import { Log } from "./log.js";
 import { Scrubber } from "./scrubber.js";
 import { State } from "./state.js";
 import { Timeline } from "./timeline.js";
+import { Waits } from "./waits.js";
 
 export function Session({ id, query, replace, workflows }) {
   const [info, error] = useSession(id);
@@ -32,13 +33,14 @@ export function Session({ id, query, replace, workflows }) {
     key=${info.createdAt}
     info=${info}
     graph=${workflow?.graph}
+    style=${workflow?.style}
     unserved=${workflows && !workflow}
     query=${query}
     show=${show}
   />`;
 }
 
-function Loaded({ info, graph, unserved, query, show }) {
+function Loaded({ info, graph, style, unserved, query, show }) {
   const { id, length } = info;
   const position = /^\d+$/.test(query.at) ? Math.min(Number(query.at), length) : length;
   const [outline, error] = useLoad(() => get(ownPath(id, "/outline"), { position }), [position, length]);
@@ -81,15 +83,19 @@ function Loaded({ info, graph, unserved, query, show }) {
           This server does not have the code of ${info.workflow}. The session goes on once a worker that has it runs.
         </p>`
       }
+      ${outline && html`<${Waits} info=${info} outline=${outline} />`}
       <${Problem} error=${error} />
       <div class="card travel">
         <${Facts} info=${info} hasSource=${hasSource} />
-        <${Graph}
-          graph=${graph}
-          path=${outline?.path}
-          phase=${outline?.phase}
-          status=${position === length && info.status}
-        />
+        ${
+          (outline?.style ?? style) !== "function" &&
+          html`<${Graph}
+            graph=${graph}
+            path=${outline?.path}
+            phase=${outline?.phase}
+            status=${position === length && info.status}
+          />`
+        }
         <${Scrubber} info=${info} position=${position} outline=${outline} chosen=${query.span} seek=${seek} />
       </div>
       <div class="panels">

@@ -1,17 +1,20 @@
 // The calls around a position, round by round, each with a bar for when it ran.
 
-import { count, dollars, duration, number, tokens, visible } from "../shared/format.js";
+import { brief, count, dollars, duration, number, tokens, visible } from "../shared/format.js";
 import { classes, Empty, html, Icon, useCurrentInSight } from "../shared/ui.js";
 
 const LONGEST_MS = 60_000;
 
-const isWork = (span) => span.kind !== "question" && span.kind !== "timer";
+const isWork = (span) => !["question", "timer", "signal"].includes(span.kind);
 
-/** In the order they began, but each tool under its agent, whose call is the first two parts of its own. */
+/** In the order they began, but each under the call that it lies within. */
 function nested(spans) {
-  const starts = new Map(spans.map((span) => [span.key, span.start]));
-  const place = (span) => (span.kind === "tool" && starts.get(span.key.split(".", 2).join("."))) || span.start;
-  return spans.toSorted((a, b) => place(a) - place(b));
+  const place = (span) => [...span.lineage, span.start];
+  return spans.toSorted((a, b) => {
+    const [left, right] = [place(a), place(b)];
+    const parting = left.findIndex((start, depth) => start !== right[depth]);
+    return parting < 0 ? -1 : left[parting] - (right[parting] ?? -1);
+  });
 }
 
 /**
@@ -31,7 +34,7 @@ function scale(spans, periods) {
   return (time) => (100 * (offsets.get(time) ?? total)) / (total || 1);
 }
 
-export function Timeline({ info, outline: { spans, earlier, later, position }, current, onPick, seek }) {
+export function Timeline({ info, outline: { spans, earlier, later, position, style: made }, current, onPick, seek }) {
   const list = useCurrentInSight(current?.start, info.status === "running" && position === info.length);
   if (!spans.length) return html`<${Empty}>No calls yet.<//>`;
   const now = ["running", "waiting"].includes(info.status) ? Date.now() : Date.parse(info.updatedAt);
@@ -43,11 +46,17 @@ export function Timeline({ info, outline: { spans, earlier, later, position }, c
     const style = classes("span", span.kind, status, span.start >= position && "ahead");
     return html`
       <li key=${span.start}>
-        ${span.round !== ordered[index - 1]?.round && html`<h3>${span.phase}</h3>`}
-        <button class=${style} aria-current=${span === current} onClick=${() => onPick(span)}>
+        ${made !== "function" && span.round !== ordered[index - 1]?.round && html`<h3>${span.phase}</h3>`}
+        <button
+          class=${style}
+          style=${{ "--depth": `${span.lineage.length}` }}
+          aria-current=${span === current}
+          onClick=${() => onPick(span)}
+        >
           <${Icon} name=${span.kind} />
           <span class="name">
-            ${visible(span.name)} ${span.item !== null && html` <small>#${span.item}</small>`}
+            ${visible(span.name)}${span.arguments !== null && html`<small>(${brief(span.arguments, 24)})</small>`}
+            ${span.item !== null && html` <small>#${span.item}</small>`}
             ${span.attempts > 1 && html` <small class="flag">${count(span.attempts, "attempt")}</small>`}
             ${status !== "completed" && html` <small class="flag">${status}</small>`}
           </span>

@@ -16,6 +16,7 @@ const ICONS = {
   child: "M4 2v6a2 2 0 002 2h7M10 7l3 3-3 3",
   question: "M8 8a2.7 2.7 0 100-5.4A2.7 2.7 0 008 8zM3 14c.5-2.6 2.4-4 5-4s4.5 1.4 5 4",
   timer: "M8 14A6 6 0 108 2a6 6 0 000 12zM8 5v3l2 1.5",
+  signal: "M2 4h12v8H2zM2 4.5L8 9l6-4.5",
   fork: "M4.5 2v12M4.5 10.5c0-3 7-1 7-5V2",
   file: "M9 2H4v12h8V5zM9 2v3h3",
   close: "M4 4l8 8M12 4l-8 8",
