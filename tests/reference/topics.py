@@ -60,6 +60,7 @@ GUIDES = {
     "care": ["reference/storage.md"],
     "events": ["reference/events.md"],
     "providers": ["reference/providers.md"],
+    "pydantic_ai": ["guides/pydantic-ai.md"],
     "services": ["guides/extension.md"],
     "client": ["reference/http.md"],
     "pilot": ["pilot.md"],

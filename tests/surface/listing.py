@@ -25,6 +25,7 @@ MODULES = [
         "open_scaffold.care",
         "open_scaffold.events",
         "open_scaffold.providers",
+        "open_scaffold.pydantic_ai",
         "open_scaffold.services",
     ],
     *["open_scaffold_client", "open_scaffold_pilot", "open_scaffold_server", "open_scaffold_temporal"],

@@ -47,6 +47,7 @@ class Models:
         self.providers = providers
         self.recordings = recordings = Recordings(recorder, mode, ignored or IgnoredText())
         price_list, limiter = PriceList(prices, providers), Limiter(limits, clock)
+        self.prices = price_list
         self.complete: Send = self._ask
         for link in reversed((price_list.charge, recordings.play, recordings.record, price_list.price, limiter.limit)):
             self.complete = partial(link, self.complete)

@@ -91,9 +91,9 @@ class _Turn:
         model, request = self._model, self._request
         messages = history(request.messages)
         options, given = settings(model, request), parameters(model, request, self._format)
-        if not all(map(_streams, answering_models(model))):
+        if not all(map(streams, answering_models(model))):
             whole = await direct.model_request(model, messages, model_settings=options, model_request_parameters=given)
-            self.usage = _usage(whole)
+            self.usage = reported_usage(whole)
             for part in whole.parts:
                 self._pass_on(part)
             return whole
@@ -116,7 +116,7 @@ class _Turn:
                     self._pass_on(event.delta)
         finally:
             response = streamed.get()
-            self.usage = _usage(response)
+            self.usage = reported_usage(response)
         return response
 
     def _pass_on(self, piece: object) -> None:
@@ -127,7 +127,7 @@ class _Turn:
                 self._stream(StreamChunk("thinking", thought))
 
 
-def _streams(model: Model) -> bool:
+def streams(model: Model) -> bool:
     """pydantic-ai's `FunctionModel` streams only if it was given a `stream_function`."""
     return type(model).request_stream is not Model.request_stream and bool(getattr(model, "stream_function", True))
 
@@ -138,7 +138,7 @@ def _tool_call(part: ai.ToolCallPart) -> ToolCall:
     return ToolCall(part.tool_name, arguments, "" if part.tool_call_id.startswith(_MADE_UP_ID) else part.tool_call_id)
 
 
-def _usage(response: ai.ModelResponse) -> Usage | None:
+def reported_usage(response: ai.ModelResponse) -> Usage | None:
     used = response.usage
     if not (used.input_tokens or used.output_tokens or used.cost):
         return None

@@ -103,6 +103,13 @@ function toBlocks(events) {
         if (replied) blocks = blocks.filter((block) => block.name !== "text:delta" || block.void);
         streams.clear();
       }
+      // A step that streams, as a pydantic-ai request does, keeps its text only if that attempt completes.
+      if (/^step:(started|retried|failed|completed)$/.test(name))
+        for (const [key, stream] of streams)
+          if (stream.payload.call === payload.call) {
+            Object.assign(stream, { streaming: false, void: name !== "step:completed" });
+            streams.delete(key);
+          }
       if (name === "progress:updated" && blocks.at(-1)?.name === name) blocks.pop();
       blocks.push(event);
     }
