@@ -12,6 +12,8 @@ def anyio_backend():
 def no_other_host(monkeypatch):
     for name in ("DO_NOT_TRACK", "PYDANTIC_AI_NO_VERSION_CHECK"):
         monkeypatch.setenv(name, "1")
+    monkeypatch.setenv("FASTMCP_CHECK_FOR_UPDATES", "off")
+    monkeypatch.setenv("PYDANTIC_AI_REQUIRE_CONFORMANCE_EXTRAS", "1")
 
 
 @pytest.fixture
