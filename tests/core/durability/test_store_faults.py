@@ -149,7 +149,7 @@ async def test_a_stale_writer_is_fenced_out():
 
     async def lose_the_lease_and_be_overtaken():
         await gate.begun.wait()
-        unwrap(await store.release(stale.running["s"].journal._lease))  # as when a lease expires
+        unwrap(await store.release(stale._resources.log.running["s"]._lease))  # as when a lease expires
         await resume(counting(2), "s", runtime=fresh)
         gate.opened.set()
 

@@ -14,6 +14,7 @@ from open_scaffold.domain.usage import Usage
 from open_scaffold.engine.models.prices import PriceList
 from open_scaffold.providers import OpenAIChatProvider, OpenAIProvider, OpenAIResponsesProvider
 from open_scaffold.providers.openai.options import CHAT_ONLY, for_responses
+from open_scaffold.providers.registry import ProviderRegistryLive
 from open_scaffold.services.results import unwrap
 from tests.core.agents.parts import using
 from tests.support.model_calls import WEATHER, Heard, request
@@ -307,7 +308,10 @@ async def test_the_service_tier_that_served_sets_the_price(ask, options):
 
 async def test_each_prefix_has_prices():
     prefixes = ("openai:", "openai-responses:", "openai-chat:", "openrouter:openai/")
-    costs = [(await PriceList({}).priced(f"{prefix}gpt-4o", Usage(1000, 1000))).usd for prefix in prefixes]
+    costs = [
+        (await PriceList({}, ProviderRegistryLive({})).priced(f"{prefix}gpt-4o", Usage(1000, 1000))).usd
+        for prefix in prefixes
+    ]
     assert costs == [pytest.approx(0.0125)] * 4
 
 

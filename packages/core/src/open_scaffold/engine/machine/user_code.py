@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sysconfig
 import traceback
 from collections.abc import Callable
@@ -21,6 +22,8 @@ _MOST_FRAMES = 30
 _LONGEST_LINE = 1_000
 _LONGEST_TRACEBACK = 8_000
 _OWN_FOLDER = str(PurePath(__file__).parents[2])
+_OWN_MODULE = re.compile(r"open_scaffold(?!_examples)")
+"""The board and the pilot count as ours. The examples stand for the user's code."""
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -73,8 +76,12 @@ def with_origin(error: E) -> E:
 
 
 def _origin(raised: BaseException, error: ScaffoldError) -> dict[str, Any] | None:
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(raised.__traceback__)]
-    foreign = [place for place in places if not place[0].startswith((_OWN_FOLDER, "<frozen"))]
+    foreign = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(raised.__traceback__)
+        if not _OWN_MODULE.match(frame.f_globals.get("__name__", ""))
+        and not frame.f_code.co_filename.startswith("<frozen")
+    ]
     users = [place for place in foreign if not place[0].startswith(_LIBRARY_FOLDERS)]
     # The user's code may be installed among the libraries. It is then the first that the runtime called.
     if not users and not (foreign and error.category == "execution"):
