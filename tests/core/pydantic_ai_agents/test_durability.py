@@ -31,7 +31,7 @@ from open_scaffold import (
 )
 from open_scaffold.pydantic_ai import ScaffoldDurability
 from open_scaffold_testing import check_every_prefix
-from tests.support.flows import payloads
+from tests.support.flows import collect, one_phase, payloads
 
 
 class Script:
@@ -278,3 +278,22 @@ async def test_a_kill_repeats_only_the_request_in_flight(tmp_path):
     assert (tmp_path / "effects").read_text().splitlines() == ["request 1", "pay 40", "request 3", "request 3"]
     async with open_runtime(database=tmp_path / "log.db") as runtime:
         assert await texts(runtime) == {1: "Paid ", 2: "Paid 40."}
+
+
+async def test_a_delegate_is_durable_and_counted_once(runtime):
+    helper = Script([("double", {"n": 2})]).agent(double, name="helper")
+
+    async def delegate(ctx: RunContext) -> str:
+        return (await helper.run("Help.", usage=ctx.usage)).output
+
+    flow = running(Script([("delegate", {})]).agent(delegate))
+    result = await run(flow, session_id="s", runtime=runtime)
+    assert (result.state.output, (await runtime.sessions.get("s")).usage.tokens) == ("4", 400)
+    await check_every_prefix(flow, runtime=runtime)
+
+
+async def test_a_sync_step_is_told_to_be_async(runtime):
+    agent = Script().agent()
+    flow = one_phase(run=collect(lambda state: asyncio.run(agent.run("Go.")).output))
+    with pytest.raises(ScaffoldError, match="Make its function `async def`"):
+        await run(flow, runtime=runtime)
