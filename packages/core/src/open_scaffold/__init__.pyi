@@ -7,12 +7,13 @@ from .api import resume as resume
 from .api import run as run
 from .api import verify as verify
 from .domain.definitions import human as human
+from .domain.definitions.compact import Compact as Compact
 from .domain.definitions.durable import durable as durable
 from .domain.definitions.phases import Phase as Phase
 from .domain.definitions.phases import phase as phase
 from .domain.definitions.retry import Retry as Retry
+from .domain.definitions.tool_factory import tool as tool
 from .domain.definitions.tools import Tool as Tool
-from .domain.definitions.tools import tool as tool
 from .domain.definitions.updates import append as append
 from .domain.definitions.updates import assign as assign
 from .domain.definitions.work import Agent as Agent
@@ -34,6 +35,7 @@ from .domain.errors import InvalidAnswer as InvalidAnswer
 from .domain.errors import InvalidInput as InvalidInput
 from .domain.errors import ProviderError as ProviderError
 from .domain.errors import RecordingNotFound as RecordingNotFound
+from .domain.errors import Rejected as Rejected
 from .domain.errors import ScaffoldError as ScaffoldError
 from .domain.errors import SessionBusy as SessionBusy
 from .domain.errors import SessionExists as SessionExists
@@ -54,6 +56,7 @@ from .domain.messages import Message as Message
 from .domain.messages import Prompt as Prompt
 from .domain.messages import StreamChunk as StreamChunk
 from .domain.messages import Text as Text
+from .domain.outputs import partial_output as partial_output
 from .domain.questions import Approve as Approve
 from .domain.questions import Deny as Deny
 from .domain.questions import InputRequest as InputRequest

@@ -1,6 +1,9 @@
 """The typed payload of each event, for `isinstance` and `match`."""
 
 from open_scaffold.domain.events import (
+    AgentChecked,
+    AgentChecking,
+    AgentCompacted,
     AgentCompleted,
     AgentContinued,
     AgentFailed,
@@ -60,6 +63,9 @@ from open_scaffold.domain.events import (
 )
 
 __all__ = [
+    "AgentChecked",
+    "AgentChecking",
+    "AgentCompacted",
     "AgentCompleted",
     "AgentContinued",
     "AgentFailed",

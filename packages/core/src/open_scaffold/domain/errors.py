@@ -271,6 +271,16 @@ class ToolError(ScaffoldError):
     category = "integration"
 
 
+class Rejected(ScaffoldError):
+    """Raise this in an agent's `check`. The reason goes back to the model, which answers again."""
+
+    code = "REJECTED"
+    category = "verification"
+
+    def __init__(self, reason: str = "It was not accepted.") -> None:
+        super().__init__(reason)
+
+
 class WorkflowError(ScaffoldError):
     """A callback raised (CALLBACK_FAILED), MAX_STEPS or CRASH_LOOP was reached, or the workflow ended as failed."""
 

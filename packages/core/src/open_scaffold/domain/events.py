@@ -207,7 +207,7 @@ class StateUpdated(Payload, frozen=True):
     event_name = "state:updated"
     state: Any = UNSET
     patches: list[dict[str, Any]] | UnsetType = UNSET
-    source: Literal["start", "work", "answer", "signal", "error", "fork", "deploy"] = "work"
+    source: Literal["start", "work", "answer", "signal", "error", "fork", "deploy", "tool"] = "work"
     call: str | None = None
     next: str | None = None
     """The phase that `on_error` chose. It is here because the patches and the choice come from one call."""
@@ -376,6 +376,10 @@ class AgentStarted(Payload, frozen=True):
     edits: list[str | tuple[int, int]] | None = None
     item: int | None = None
     attempt: int = 1
+    models: list[str] = []
+    """The whole list, where the agent has several models."""
+    compacts: bool = False
+    """Its requests use the session's summaries."""
 
 
 class AgentContinued(Payload, frozen=True):
@@ -388,17 +392,22 @@ class AgentContinued(Payload, frozen=True):
     turn: int
     item: int | None = None
     attempt: int = 1
+    models: list[str] = []
+    compacts: bool = False
 
 
-class Approval(msgspec.Struct, frozen=True):
+class Approval(msgspec.Struct, frozen=True, omit_defaults=True):
     """Which of a reply's tool calls needs a person's approval, and the schema of its arguments."""
 
     index: int
     schema: dict[str, Any]
+    timeout: float | None = None
 
 
 class AgentReplied(Payload, frozen=True):
-    """A turn that is not the last: the model asked for tools, or its output is sent back with `feedback`."""
+    """A turn that is not the last: the model asked for tools, its output is sent back with `feedback`, or that
+    `output` has yet to pass the agent's check.
+    """
 
     event_name = "agent:replied"
     call: str
@@ -408,6 +417,47 @@ class AgentReplied(Payload, frozen=True):
     approvals: list[Approval] = []
     feedback: str | None = None
     provider_data: dict[str, Any] | None = None
+    usage: Usage | None = None
+    recording: str | None = None
+    item: int | None = None
+    duration_ms: int = 0
+    model: str | None = None
+    """The model that answered, where the provider said that it was not the one asked."""
+    output: Any = UNSET
+    shape: Any = None
+
+
+class AgentChecking(Payload, frozen=True):
+    """The agent's `check` begins, as a call of its own under the agent's."""
+
+    event_name = "agent:checking"
+    call: str
+    owner: str
+    agent: str
+
+
+class AgentChecked(Payload, frozen=True):
+    """The check's verdict: the output stands unless it was `rejected` with a reason, or the check raised an `error`."""
+
+    event_name = "agent:checked"
+    call: str
+    agent: str
+    rejected: str | None = None
+    error: dict[str, Any] | None = None
+    duration_ms: int = 0
+
+
+class AgentCompacted(Payload, frozen=True):
+    """In place of a turn, a model summed up the first `count` messages. Later requests hold the summary instead."""
+
+    event_name = "agent:compacted"
+    call: str
+    agent: str
+    model: str
+    summary: str
+    count: int
+    digest: str
+    """Of those messages. By it, a later call finds that it can use this summary."""
     usage: Usage | None = None
     recording: str | None = None
     item: int | None = None
@@ -429,6 +479,10 @@ class AgentCompleted(Payload, frozen=True):
     item: int | None = None
     duration_ms: int = 0
     shape: Any = None
+    model: str | None = None
+    """The model that answered, where the provider said that it was not the one asked."""
+    after: Literal["check", "tool"] | None = None
+    """With this there was no further turn: the output has passed its check, or is a final tool's result."""
 
 
 class AgentRetried(Payload, frozen=True):
@@ -442,6 +496,10 @@ class AgentRetried(Payload, frozen=True):
     wake_at: datetime
     usage: Usage | None = None
     item: int | None = None
+    fallback: bool = False
+    """The turn goes to the next model of the list, and no attempt is used up."""
+    window: int | None = None
+    """The request was too long. It is compacted to this many tokens, and no attempt is used up."""
 
 
 class AgentFailed(Payload, frozen=True):
@@ -501,6 +559,10 @@ class ToolResult(Payload, frozen=True):
     is_error: bool = False
     duration_ms: int = 0
     external: bool = False
+    update: tuple[Any, Any] | None = None
+    """For a tool with an `update`: the result in JSON form, and its shape."""
+    final: tuple[Any, Any] | None = None
+    """For a final tool: the agent's output in JSON form, and its shape."""
 
 
 class ToolRetried(Payload, frozen=True):

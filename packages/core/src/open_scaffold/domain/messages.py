@@ -120,6 +120,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     provider_data: dict[str, Any] | None = None
     turns: int = 1
     """More than 1 where the provider runs a loop of its own, as Claude Code does."""
+    model: str | None = None
+    """The model string of the model that answered, where that is not the one asked. The log and the price use it."""
 
 
 class StreamChunk(msgspec.Struct, frozen=True, tag_field="kind", tag="chunk", omit_defaults=True):

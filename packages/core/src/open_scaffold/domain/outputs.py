@@ -8,6 +8,7 @@ import msgspec
 
 from open_scaffold.domain.errors import StateError
 from open_scaffold.domain.state import from_json
+from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import store_value
 
 REPAIR_REQUEST = "Reply again, with only JSON that fits the schema."
@@ -74,3 +75,19 @@ def _json_in_prose(text: str) -> list[str]:
 def _fitted(data: Any, declared: Any) -> tuple[Any, Any]:
     value = from_json(data, declared, where="the reply", lenient=True)
     return store_value(value, declared, (), "the reply", is_valid=True)
+
+
+def partial_output(text: str) -> Any:
+    """The JSON value of a typed reply so far, from the text that has been streamed. It is None until one has begun.
+
+    An unfinished string is included as far as it goes. Nothing is validated.
+    """
+    import jiter  # Only a program that shows unfinished output needs it.
+
+    answer = _without_thought(text.lstrip())
+    if answer.lower().startswith(("<think", "<reasoning")) or (bracket := _BRACKET.search(answer)) is None:
+        return None
+    try:
+        return jiter.from_json(storable(answer[bracket.start() :]).encode(), partial_mode="trailing-strings")
+    except ValueError:
+        return None

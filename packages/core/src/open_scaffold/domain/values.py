@@ -29,8 +29,16 @@ def store_value(value: Any, declared: Any, known: Known, where: str, *, is_valid
     return data, {"unset": unset} if unset else None
 
 
+def store_undeclared(value: Any, known: Known, where: str) -> tuple[Any, Any]:
+    """For a value that stands in for one of another declared type. Its shape alone says what it is."""
+    data, shape = pack(value, known, where=where)
+    return data, {"undeclared": shape}
+
+
 def load_value(data: Any, shape: Any, declared: Any, known: Known, where: str) -> Any:
     """What `store_value` was given. No validator runs."""
+    if isinstance(shape, dict) and "undeclared" in shape:
+        return unpack(data, shape["undeclared"], known)
     if declared is Any:
         return unpack(data, None if isinstance(shape, dict) else shape, known)
     value = rebuild(data, declared, where=where)

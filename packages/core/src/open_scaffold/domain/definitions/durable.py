@@ -12,8 +12,8 @@ import attrs
 
 from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import is_async
+from open_scaffold.domain.definitions.parameters import arguments_type
 from open_scaffold.domain.definitions.phases import phase
-from open_scaffold.domain.definitions.tools import arguments_type
 from open_scaffold.domain.definitions.updates import assign
 from open_scaffold.domain.definitions.work import return_type, step
 from open_scaffold.domain.definitions.workflows import Workflow, workflow
@@ -75,13 +75,10 @@ def durable(
                 return await fn(**{field.name: getattr(given, field.name) for field in fields})
             return await fn(**{field.name: given for field in fields})
 
-        state = dataclasses.make_dataclass(
-            "FunctionState", [("input", _or_none(declared)), ("output", _or_none(output))]
-        )
         work = step(called, run=run, output=output, update=assign("output"))
         built = workflow(
             called,
-            initial_state=state(None, None),
+            initial_state=empty_state(declared, output),
             input=_or_none(declared),
             start=start,
             phases={"run": phase(run=work, next="done"), "done": phase.terminal()},
@@ -91,6 +88,11 @@ def durable(
         return attrs.evolve(built, style="function", description=inspect.getdoc(fn) or "")
 
     return build if fn is None else build(fn)
+
+
+def empty_state(input: Any, output: Any) -> Any:
+    fields = [("input", _or_none(input)), ("output", _or_none(output))]
+    return dataclasses.make_dataclass("FunctionState", fields)(None, None)
 
 
 def _or_none(declared: Any) -> Any:

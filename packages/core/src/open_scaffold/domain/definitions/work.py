@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, overload
 
@@ -22,6 +22,7 @@ from open_scaffold.domain.definitions.checks import (
     check_storable,
     optional_seconds,
 )
+from open_scaffold.domain.definitions.compact import Compact
 from open_scaffold.domain.definitions.retry import Retry
 from open_scaffold.domain.definitions.tools import Tool, ToolLike, as_tools
 from open_scaffold.domain.definitions.updates import Append
@@ -29,6 +30,7 @@ from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.messages import Message, Part
 from open_scaffold.domain.state import check_type, json_schema
 from open_scaffold.domain.state.codecs.hints import UNRESOLVED, annotation_of
+from open_scaffold.domain.text import storable
 
 if TYPE_CHECKING:
     from open_scaffold.domain.definitions.workflows import Workflow
@@ -38,6 +40,7 @@ S = TypeVar("S", default=Any)
 # The `...` stands for the item, which is passed only under `for_each`.
 OfState = Callable[Concatenate[S, ...], Any]
 Update = Callable[Concatenate[Any, S, ...], object]
+Models = str | Sequence[str]
 PromptValue = str | Iterable[Message | Mapping[str, Any]] | Iterable[str | Part]
 
 Callbacks = dict[str, tuple[Any, tuple[str, ...]]]
@@ -50,7 +53,7 @@ class Agent(Generic[S]):
 
     kind: ClassVar[str] = "agent"
     name: str
-    model: str | OfState[S]
+    model: Models | OfState[S]
     prompt: str | OfState[S] | None
     system: str | OfState[S] | None
     output: Any
@@ -62,6 +65,8 @@ class Agent(Generic[S]):
     retry: Retry | None
     timeout: float | OfState[S] | None
     state: type[S] | None
+    check: Callable[[Any], object] | None = None
+    compact: Compact | None = None
 
     @cached_property
     def output_schema(self) -> dict[str, Any] | None:
@@ -91,6 +96,7 @@ class Step(Generic[S]):
     retry: Retry | None
     timeout: float | None
     state: type[S] | None
+    read_only: bool = False
 
     def callbacks(self) -> Callbacks:
         return {"run": (self.run, ("state",)), "update": (self.update, ("output", "draft"))}
@@ -122,7 +128,7 @@ Work = Agent[S] | Step[S] | Subflow[S]
 def agent(
     name: str,
     *,
-    model: str | Callable[[S], str],
+    model: Models | Callable[[S], Models],
     prompt: str | Callable[[S], PromptValue] | None = None,
     system: str | Callable[[S], str | None] | None = None,
     output: Any = str,
@@ -134,12 +140,14 @@ def agent(
     retry: Retry | None = None,
     timeout: Duration | Callable[[S], Duration | None] | None = None,
     state: type[S] | None = None,
+    check: Callable[[Any], object] | None = None,
+    compact: Compact | None = None,
 ) -> Agent[S]: ...
 @overload
 def agent(
     name: str,
     *,
-    model: str | Callable[[S, Any], str],
+    model: Models | Callable[[S, Any], Models],
     prompt: str | Callable[[S, Any], PromptValue] | None = None,
     system: str | Callable[[S, Any], str | None] | None = None,
     output: Any = str,
@@ -151,12 +159,14 @@ def agent(
     retry: Retry | None = None,
     timeout: Duration | Callable[[S, Any], Duration | None] | None = None,
     state: type[S] | None = None,
+    check: Callable[[Any], object] | None = None,
+    compact: Compact | None = None,
 ) -> Agent[S]: ...
 @factory
 def agent(
     name: str,
     *,
-    model: str | Callable[..., str],
+    model: Models | Callable[..., Models],
     prompt: str | Callable[..., PromptValue] | None = None,
     system: str | Callable[..., str | None] | None = None,
     output: Any = str,
@@ -168,6 +178,8 @@ def agent(
     retry: Retry | None = None,
     timeout: Duration | Callable[..., Duration | None] | None = None,
     state: type[S] | None = None,
+    check: Callable[[Any], object] | None = None,
+    compact: Compact | None = None,
 ) -> Agent[S]:
     """Define a model call: `prompt(state)` goes to `model`, and `update(output, draft)` records the reply.
 
@@ -176,7 +188,8 @@ def agent(
 
     Args:
         name: The agent's name in events, errors and recordings.
-        model: A model string, such as `openai:gpt-6.1-terra`. Its prefix chooses the provider.
+        model: A model string, such as `openai:gpt-6.1-terra`. Its prefix chooses the provider. Given a list, a turn
+            that fails goes to the next model at once, and the list is retried as a whole.
         prompt: Text; or a list of text, `Image` and `File` parts, which make one message; or a list of `Message` values
             or dicts with the same keys. The dicts may be in the form of OpenAI's Chat Completions.
         system: The system prompt.
@@ -186,15 +199,20 @@ def agent(
         options: Settings that go to the provider, such as `temperature`.
         tools: What the model may call: functions, and the results of `tool()` and `mcp()`.
         max_turns: The most turns that one call may take. Past it, the agent fails with `MAX_TURNS`.
-        transcript: `transcript(messages, draft)` gets the replies and tool results that the call added to its prompt.
+        transcript: `transcript(messages, draft)` gets the replies and tool results that the call added to its prompt,
+            as dicts with the keys of a `Message`.
         retry: A `Retry` for each turn. Without one, only rate limits, overloads and network faults are retried.
         timeout: The longest that one attempt at a turn may take.
         state: The state's class. It lets a type checker see into the lambdas.
+        check: `check(output)`, sync or async, may use `context()`. Raising `Rejected(reason)` sends the reason back to
+        the model, three times at most. compact: A `Compact`, to keep a long history within the model's window.
     """
     check_name("an agent", name)
     where = f"Agent {name!r}"
-    if not callable(model) and not (isinstance(model, str) and model.strip()):
-        raise DefinitionError(f"{where}: model must be text such as 'openai:gpt-6.1-terra', not {model!r}.")
+    if not callable(model) and not model_list(model):
+        raise DefinitionError(f"{where}: model must be text such as 'openai:gpt-6.1-terra', or a list, not {model!r}.")
+    check_callback(where, "check", check, ["output"], may_be_async=True)
+    check_instance(where, "compact", compact, Compact)
     check_setting(where, "prompt", prompt, str | None)
     check_setting(where, "system", system, str | None)
     check_setting(where, "options", options or {}, Mapping)
@@ -207,7 +225,9 @@ def agent(
         tools = pvector(as_tools(where, tools))  # type: ignore[arg-type]
     return Agent(
         name=name,
-        model=model,
+        model=model if callable(model) or isinstance(model, str) else tuple(model),
+        check=check,
+        compact=compact,
         prompt=prompt,
         system=system,
         output=output,
@@ -232,6 +252,7 @@ def step(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     state: type[S] | None = None,
+    read_only: bool = False,
 ) -> Step[S]: ...
 @overload
 def step(
@@ -243,6 +264,7 @@ def step(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     state: type[S] | None = None,
+    read_only: bool = False,
 ) -> Step[S]: ...
 @factory
 def step(
@@ -254,6 +276,7 @@ def step(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     state: type[S] | None = None,
+    read_only: bool = False,
 ) -> Step[S]:
     """Define a call of plain Python that is as durable as a model call. Once its result is logged, it never reruns.
 
@@ -268,6 +291,7 @@ def step(
         retry: A `Retry` for failed attempts.
         timeout: The longest that one attempt may take.
         state: The state's class. It lets a type checker see into the lambdas.
+        read_only: It changes nothing outside, so a backtest may run it.
     """
     check_name("a step", name)
     where = f"Step {name!r}"
@@ -279,6 +303,7 @@ def step(
     return Step(
         name=name,
         run=run,
+        read_only=bool(read_only),
         output=return_type(run) if output is Any else output,
         update=update,
         retry=retry,
@@ -327,6 +352,14 @@ def subflow(
     check_callback(where, "input", input)
     check_callback(where, "update", update)
     return Subflow(workflow=workflow, input=input, update=update, state=state)
+
+
+def model_list(given: object) -> list[str]:
+    """It is empty unless `given` is a model string or a list of them."""
+    models: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    return (
+        [storable(model) for model in models] if all(isinstance(each, str) and each.strip() for each in models) else []
+    )
 
 
 def resolve(setting: object, *arguments: Any) -> Any:

@@ -236,7 +236,10 @@ def _check_fields(where: str, built: Workflow[Any]) -> None:
             )
     declared = field_names(built.state_type)
     fields = list(built.initial_state) if declared is None else declared
-    for update in (built.start, built.on_signal, *(f for each in built.phases.values() for f in each.functions())):
+    tools = (getattr(work, "tools", ()) for work in built.works)
+    tool_updates = (getattr(tool, "update", None) for each in tools if not callable(each) for tool in each)
+    callbacks = (function for each in built.phases.values() for function in each.functions())
+    for update in (built.start, built.on_signal, *callbacks, *tool_updates):
         if not isinstance(update, Assign | Append):
             continue
         named = f"{type(update).__name__.lower()}({update.field!r})"

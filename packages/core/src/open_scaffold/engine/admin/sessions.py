@@ -43,8 +43,8 @@ from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.engine.log.journal import Log
 from open_scaffold.engine.log.new_sessions import checked_metadata, new_journal
 from open_scaffold.engine.machine.cursor import Cursor
-from open_scaffold.engine.machine.open_calls import AgentCall
-from open_scaffold.engine.machine.starts import decode_prompt
+from open_scaffold.engine.machine.rules.changes import agent_call
+from open_scaffold.engine.machine.summaries import prompt_sent
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import SessionQuery
 
@@ -203,10 +203,7 @@ class Sessions:
         if not found or not isinstance(found[0].payload, ev.AgentStarted | ev.AgentContinued):
             raise InvalidInput(f"Session {id} has no agent:started or agent:continued event at position {position}.")
         cursor, _ = await self._log.history.load(CURSOR, await self.get(id), position + 1)
-        call = cursor.calls[found[0].payload.call]
-        assert isinstance(call, AgentCall)
-        first = decode_prompt(call.prompt or "")
-        return Prompt([*first.messages, *call.messages], first.system)
+        return prompt_sent(cursor, agent_call(cursor, found[0].payload.call))
 
     async def respond(self, id: str, answer: Any, request_id: str | None = None, by: str | None = None) -> None:
         """Answer an open question. `request_id` is needed when several are open; `by` is logged."""

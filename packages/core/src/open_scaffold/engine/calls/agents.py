@@ -8,19 +8,21 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.checks import optional_seconds
 from open_scaffold.domain.definitions.retry import PROVIDER_RETRY
 from open_scaffold.domain.definitions.tools import Tool
 from open_scaffold.domain.definitions.work import Agent
-from open_scaffold.domain.errors import ProviderError, StateError, ToolError
-from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, ToolActivity
+from open_scaffold.domain.errors import ConfigError, ProviderError, RecordingNotFound, StateError, ToolError
+from open_scaffold.domain.messages import Message, ModelRequest, Reply, StreamChunk, ToolActivity
 from open_scaffold.domain.outputs import REPAIR_REQUEST, read_output
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.usage import usage_of
 from open_scaffold.domain.values import plain
 from open_scaffold.engine.calls.budgets import budgets_over, check_budgets
+from open_scaffold.engine.calls.compaction import smaller_window, summary_request, to_sum_up
 from open_scaffold.engine.calls.steps import elapsed_ms
 from open_scaffold.engine.calls.tools import approvals, tools_of, truncate_for_model
 from open_scaffold.engine.containment import contained
@@ -29,7 +31,7 @@ from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.decisions import Decision
 from open_scaffold.engine.machine.failures import report, retry_at, work_error
 from open_scaffold.engine.machine.open_calls import AgentCall
-from open_scaffold.engine.machine.starts import decode_prompt
+from open_scaffold.engine.machine.summaries import conversation_of, digest_of
 from open_scaffold.engine.machine.user_code import setting
 from open_scaffold.engine.models.replies import Tap
 from open_scaffold.engine.models.server_additions import request_to_send
@@ -41,58 +43,90 @@ MAX_REPAIRS = 2
 
 
 async def run_turn(session: Session, call: AgentCall) -> Decision:
-    agent = session.decision_context().work(call)
-    began = time.perf_counter()
+    context = session.decision_context()
+    agent: Agent[Any] = context.work(call)
+    began, conversation, request = time.perf_counter(), conversation_of(session.cursor, call), None
     try:
         with contained():
             tools = await tools_of(session, agent, call)
-            turn = await _turn(session, agent, call, tools)
-            session.on_request(call, turn.request)
-            reply = await session.resources.models.complete(turn)
-            return Decision(_outcome(agent, call, tools, reply, turn.key, elapsed_ms(began)))
+            request = ModelRequest(
+                agent=agent.name,
+                model=call.model or "",
+                system=conversation.system,
+                messages=conversation.sent,
+                tools=[tool.spec for tool in tools.values()],
+                output_schema=agent.output_schema,
+                options=dict(setting("options", agent.options, *context.arguments(call)) or {}),
+            )
+            if agent.compact and (count := to_sum_up(agent.compact, call, conversation, request)):
+                request = summary_request(agent.compact, call, conversation, count)
+                return Decision(await _sum_up(session, call, request, conversation.messages[:count]))
+            reply, key = await _send(
+                session, call, request, ids.turn(call.id, call.turn), tools, _stream(session, call)
+            )
+            return Decision(_outcome(agent, call, tools, reply, key, elapsed_ms(began)))
     except Exception as cause:
-        return _failure(session, agent, call, cause)
+        too_long = isinstance(cause, ProviderError) and cause.code == "CONTEXT_EXCEEDED"
+        window = smaller_window(call, conversation, request) if agent.compact and request and too_long else None
+        return _failure(session, agent, call, cause, window)
 
 
-async def _turn(session: Session, agent: Agent[Any], call: AgentCall, tools: Mapping[str, Tool]) -> Turn:
-    arguments, turn_id = session.decision_context().arguments(call), ids.turn(call.id, call.turn)
+async def _send(
+    session: Session, call: AgentCall, request: ModelRequest, turn_id: str, tools: Mapping[str, Tool], stream: Stream
+) -> tuple[Reply, str]:
+    """Gives the reply, and the request's key among the recordings."""
+    context, models = session.decision_context(), session.resources.models
+    timeout = setting("timeout", context.work(call).timeout, *context.arguments(call))
     occurrence = partial(_occurrence, session, turn_id)
-    request = _request(agent, call, tools, setting("options", agent.options, *arguments))
-    return Turn(
-        request=await request_to_send(session.resources.models.recordings, request, tools.values(), occurrence),
-        stream=Tap(_stream(session, call)),
+    turn = Turn(
+        request=await request_to_send(models.recordings, request, tools.values(), occurrence),
+        stream=Tap(stream),
         take=session.id,
         order=ids.order_of(turn_id),
         occurrence=occurrence,
         admit=partial(check_budgets, session),
-        timeout=optional_seconds(f"Agent {agent.name!r}", "timeout", setting("timeout", agent.timeout, *arguments)),
+        timeout=optional_seconds(f"Agent {call.name!r}", "timeout", timeout),
         budgets=await budgets_over(session),
+        has_fallback=call.fallbacks + 1 < len(call.models),
     )
+    session.on_request(call, turn.request)
+    return await models.complete(turn), turn.key
 
 
-def _failure(session: Session, agent: Agent[Any], call: AgentCall, cause: Exception) -> Decision:
-    error = work_error(agent, call.item, cause)
-    used = usage_of(cause)
+async def _sum_up(session: Session, call: AgentCall, request: ModelRequest, messages: list[Message]) -> ev.Payload:
+    request = replace(request, model=session.resources.model or request.model)
+    began, turn_id = time.perf_counter(), ids.inner(ids.turn(call.id, call.turn), len(messages))
+    reply, key = await _send(session, call, request, turn_id, {}, lambda piece: None)
+    if not reply.output.strip():
+        details = {"usage": msgspec.to_builtins(reply.usage)}
+        raise ProviderError(
+            "INVALID_OUTPUT", f"{request.model!r} gave an empty summary.", retryable=True, details=details
+        )
+    summary = (reply.output, len(messages), digest_of(messages))
+    model = reply.model or request.model
+    return ev.AgentCompacted(call.id, call.name, model, *summary, reply.usage, key, call.item, elapsed_ms(began))
+
+
+def _failure(session: Session, agent: Agent[Any], call: AgentCall, cause: Exception, window: int | None) -> Decision:
+    error, now = work_error(agent, call.item, cause), session.log.clock.now()
+    retried = ev.AgentRetried(call.id, agent.name, error.to_dict(), call.starts, now, usage_of(cause), call.item)
+    is_models_fault = (
+        isinstance(cause, ProviderError | RecordingNotFound | ConfigError) and error.code != "UNPRICED_MODEL"
+    )
+    if window is not None or (is_models_fault and call.fallbacks + 1 < len(call.models)):
+        report(session.id, error, call.failures + 1, now)
+        return Decision(replace(retried, window=window, fallback=window is None))
+    if is_models_fault and not error.retryable and (fault := call.passing_fault):
+        # The last model will fail again, but an earlier one of the list may not.
+        cause = ProviderError(fault["code"], retryable=True, details=fault.get("details"))
     # A server of tools that is out of reach is a network fault like any other.
     policy = agent.retry or (PROVIDER_RETRY if isinstance(cause, ToolError) else None)
-    wake_at = retry_at(policy, call.failures + 1, cause, session.log.clock.now())
+    wake_at = retry_at(policy, call.failures + 1, cause, now)
     report(session.id, error, call.failures + 1, wake_at)
     if wake_at is not None:
-        return Decision(ev.AgentRetried(call.id, agent.name, error.to_dict(), call.starts, wake_at, used, call.item))
-    return Decision(ev.AgentFailed(call.id, agent.name, error.to_dict(), call.starts, used, call.item), error=error)
-
-
-def _request(agent: Agent[Any], call: AgentCall, tools: Mapping[str, Tool], options: Mapping[str, Any]) -> ModelRequest:
-    prompt = decode_prompt(call.prompt or "")
-    system = [prompt.system, *(message.text for message in prompt.messages if message.role == "system")]
-    return ModelRequest(
-        agent=agent.name,
-        model=call.model or "",
-        system="\n\n".join(filter(None, system)) or None,
-        messages=[*(message for message in prompt.messages if message.role != "system"), *call.messages],
-        tools=[tool.spec for tool in tools.values()],
-        output_schema=agent.output_schema,
-        options=dict(options or {}),
+        return Decision(replace(retried, wake_at=wake_at))
+    return Decision(
+        ev.AgentFailed(call.id, agent.name, retried.error, call.starts, retried.usage, call.item), error=error
     )
 
 
@@ -106,6 +140,7 @@ def _outcome(
         "recording": key,
         "item": call.item,
         "duration_ms": duration_ms,
+        "model": reply.model,
     }
     if reply.tool_calls:
         return ev.AgentReplied(
@@ -119,6 +154,8 @@ def _outcome(
             return ev.AgentReplied(call.id, agent.name, text, feedback=feedback, **shared)
         message = f"The output still did not fit after {MAX_REPAIRS + 1} tries: {misfit.message}"
         raise ProviderError("INVALID_OUTPUT", message, details={"usage": msgspec.to_builtins(reply.usage)}) from misfit
+    if agent.check is not None:
+        return ev.AgentReplied(call.id, agent.name, text, output=output, shape=shape, **shared)
     turns = call.turn - 1 + reply.turns
     return ev.AgentCompleted(
         call.id, agent.name, output, None if output == text else text, turns=turns, shape=shape, **shared

@@ -40,7 +40,7 @@ _SHOWN = (ev.TextDelta, ev.ThinkingDelta, ev.InputRequested, ev.InputWithdrawn, 
 _MILESTONES = (
     *(ev.StepCompleted, ev.AgentCompleted, ev.AgentReplied, ev.ToolResult, ev.ChildProgressed, ev.ChildCompleted),
     *(ev.StepRetried, ev.AgentRetried, ev.ToolRetried, ev.InputResponse, ev.TimerStarted, ev.StepFailed),
-    *(ev.AgentFailed, ev.ChildFailed, ev.SignalReceived, ev.SignalAwaited, ev.TimerFired),
+    *(ev.AgentFailed, ev.ChildFailed, ev.SignalReceived, ev.SignalAwaited, ev.TimerFired, ev.AgentChecked),
 )
 """What a fork of the parent must find in its fork of the child: finished work, used attempts, answers and timers."""
 _LOOK_AGAIN = 0.5

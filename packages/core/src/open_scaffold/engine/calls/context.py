@@ -163,6 +163,7 @@ class Context:
         key: object = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        read_only: bool = False,
     ) -> Coroutine[Any, Any, T]: ...
     @overload
     def call(
@@ -174,6 +175,7 @@ class Context:
         key: object = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        read_only: bool = False,
     ) -> Coroutine[Any, Any, T]: ...
     def call(  # type: ignore[misc]
         self,
@@ -184,18 +186,21 @@ class Context:
         key: object = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        read_only: bool = False,
     ) -> Coroutine[Any, Any, Any]:
         """Await this to run `fn(*args)` as a step of its own: async, or sync on a thread. It gives the result.
 
         A rerun knows the call by its name, its arguments, and how many equal calls came before. `key` stands in for
         arguments that are unstable or cannot be stored. For keyword arguments, use `functools.partial`. Whatever `fn`
-        raises comes as a `StepError`.
+        raises comes as a `StepError`. With `read_only` it changes nothing outside, so a backtest may run it.
         """
         caller, target = self._caller("call"), fn.func if isinstance(fn, partial) else fn
         if not callable(fn):
             raise InvalidInput(f"call takes a function and its arguments, as in call(pay, 40), not {fn!r:.80}.")
-        if isinstance(target, Tool) and target.approval:
-            raise InvalidInput(f"Tool {target.name!r} needs an approval, which only an agent asks for. Use ask first.")
+        if isinstance(target, Tool) and (target.approval or target.child):
+            raise InvalidInput(
+                f"Tool {target.name!r} needs an approval or a child, which call cannot give it. Use ask or run."
+            )
         own_name = getattr(target, "__name__", None) or getattr(target, "name", None) or type(target).__name__
         if own_name == "<lambda>" and key is None:
             raise InvalidInput(
@@ -213,6 +218,7 @@ class Context:
             retry=retry,
             timeout=optional_seconds("call", "timeout", timeout),
             state=None,
+            read_only=read_only,
         )
         bound, keywords = (fn.args, fn.keywords) if isinstance(fn, partial) else ((), {})
         return caller._value(

@@ -8,16 +8,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.retry import PROVIDER_RETRY, Retry
-from open_scaffold.domain.definitions.tools import Tool, as_tools, by_name
-from open_scaffold.domain.definitions.work import Agent
+from open_scaffold.domain.definitions.tools import Arguments, Tool, as_tools, by_name
+from open_scaffold.domain.definitions.work import Agent, return_type
 from open_scaffold.domain.errors import BudgetExceeded, ScaffoldError, StateError, ToolError, caused, describe, suggest
 from open_scaffold.domain.messages import File, Image, Part, Text, ToolCall
 from open_scaffold.domain.state import to_json
 from open_scaffold.domain.text import storable
-from open_scaffold.domain.values import plain
+from open_scaffold.domain.values import plain, store_undeclared, store_value
+from open_scaffold.engine.calls.context import context
 from open_scaffold.engine.calls.invoking import invoke
 from open_scaffold.engine.calls.steps import elapsed_ms
 from open_scaffold.engine.containment import contained
@@ -26,7 +28,7 @@ from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.decisions import Decision
 from open_scaffold.engine.machine.failures import report, retry_at
 from open_scaffold.engine.machine.open_calls import Call, ToolRun
-from open_scaffold.engine.machine.starts import ask_approval
+from open_scaffold.engine.machine.turns import ask_approval
 from open_scaffold.engine.machine.user_code import callback, with_origin
 
 logger = logging.getLogger("open_scaffold")
@@ -40,8 +42,7 @@ MAX_ATTACHMENT_CHARACTERS = 20_000_000
 async def tools_of(session: Session, agent: Agent[Any], call: Call) -> Mapping[str, Tool]:
     given, where = agent.tools, f"Agent {agent.name!r}"
     if callable(given):
-        context = session.decision_context()
-        given = as_tools(where, callback("tools", given, *context.arguments(call)))
+        given = as_tools(where, callback("tools", given, *session.decision_context().arguments(call)))
     if isinstance(call, ToolRun):  # a function runs even while another tool's server is down
         given = [each for each in given if isinstance(each, Tool) and each.name == call.name] or given
     tools: list[Tool] = []
@@ -61,7 +62,7 @@ def approvals(tools: Mapping[str, Tool], requests: Sequence[ToolCall]) -> list[e
         except ToolError:
             continue
         if _needs_approval(tool, keywords):
-            needed.append(ev.Approval(index, tool.spec.parameters))
+            needed.append(ev.Approval(index, tool.spec.parameters, tool.approval_timeout))
     return needed
 
 
@@ -86,9 +87,12 @@ async def run_tool(session: Session, run: ToolRun) -> Decision:
     try:
         tool, keywords = _bind(await tools_of(session, agent, run), run.name, run.arguments)
         if run.decision is None and _may_have_changed(session, agent, run, tool) and _needs_approval(tool, keywords):
-            return ask_approval(session.cursor, run, tool.spec.parameters)
+            return ask_approval(session.decision_context(), run, tool.spec.parameters, tool.approval_timeout)
         retry = tool.retry
-        value = await invoke(session, run, tool.run, (), keywords, tool.timeout)
+        if tool.child is None:
+            value = await invoke(session, run, tool.run, (), keywords, tool.timeout)
+        else:
+            value = await invoke(session, run, _run_subagent, (tool, keywords), {}, tool.timeout)
     except BudgetExceeded:
         raise
     except Exception as cause:
@@ -105,12 +109,29 @@ async def run_tool(session: Session, run: ToolRun) -> Decision:
             run, truncate_for_model(cause.message if isinstance(cause, ToolError) else error.message), True, began
         )
     try:
-        return _result(run, callback("its type", _content, value), False, began)
+        result = _result(run, callback("its type", _content, value), False, began).payload
+        return Decision(replace(result, **callback("its type", _kept, session, agent, tool, value)))
     except Exception as refusal:
         logger.warning("Session %s: the result of tool %r cannot be stored: %s", session.id, run.name, refusal)
         return _result(
             run, f"The tool ran, but its result cannot be stored: {truncate_for_model(describe(refusal))}", True, began
         )
+
+
+async def _run_subagent(tool: Tool, arguments: Arguments) -> Any:
+    return tool.run(await context().run(tool.child, arguments.record, key=tool.name))
+
+
+def _kept(session: Session, agent: Agent[Any], tool: Tool, value: Any) -> dict[str, Any]:
+    """The model is told of a result in text. An `update` and a final tool's agent need the value itself."""
+    kept, known = {}, session.workflow.known_types
+    if tool.update is not None:
+        kept["update"] = store_value(value, return_type(tool.run), known, "the result")
+    if tool.final and agent.output is str:
+        kept["final"] = (storable(value), None) if type(value) is str else store_undeclared(value, known, "the result")
+    elif tool.final:
+        kept["final"] = store_value(value, agent.output, known, "the result")
+    return kept
 
 
 def truncate_for_model(text: str, room: int = MAX_RESULT_CHARACTERS) -> str:

@@ -201,7 +201,9 @@ def _completion(context: DecisionContext, call: AgentCall, completed: ev.AgentCo
     with suppress(StateError):  # The update will report it.
         output = output_value(context, Outcome(call, "", output, completed.shape), context.work(call).output)
     duration_ms = call.duration_ms + completed.duration_ms
-    return AgentInfo(call.name, call.id, call.item, call.model, call.starts, output, duration_ms, usage)
+    return AgentInfo(
+        call.name, call.id, call.item, completed.model or call.model, max(call.starts, 1), output, duration_ms, usage
+    )
 
 
 def observing(observer: object) -> AbstractAsyncContextManager[Observation | None]:

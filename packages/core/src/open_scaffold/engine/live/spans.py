@@ -72,6 +72,8 @@ class Trace:
             own["gen_ai.tool.type"] = "function"
             span = self._operation("execute_tool", call.name, self._agent_span(self._calls[call.owner]), own)
             self._capture(span, "gen_ai.tool.call.arguments", call.arguments)
+        elif call.of_agent:
+            span = self._start(f"check {call.name}", self._agent_span(self._calls[call.owner or ""]), own)
         else:
             span = self._start(f"step {call.name}", self._span_above(call), own)
         self._attempts[call.id] = span
@@ -99,8 +101,11 @@ class Trace:
                 for call in before.family(before.calls[payload.call]):
                     self._end(self._attempts.pop(call.id, None))
                     self._end(self._agents.pop(call.id, None))
-            case ev.StepCompleted() | ev.StepWaiting():
+            case ev.StepCompleted() | ev.StepWaiting() | ev.AgentChecked():
                 self._end(self._attempts.pop(payload.call, None))
+            case ev.AgentCompacted() if span := self._attempts.pop(payload.call, None):
+                span.set_attributes(_given({**_usage(payload.usage), "open_scaffold.summary": True}))
+                self._end(span)
             case ev.StepRetried() | ev.StepFailed() | ev.ToolRetried():
                 self._end(self._attempts.pop(payload.call, None), payload.error)
             case ev.ToolResult() if span := self._attempts.pop(payload.call, None):

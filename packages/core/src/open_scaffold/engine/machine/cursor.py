@@ -12,7 +12,7 @@ from pyrsistent import PMap, PVector, pmap, pvector
 from open_scaffold.domain.events import FanoutStarted, InputRequested, InputResponse, Style, TimerStarted
 from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.usage import Budget, Usage
-from open_scaffold.engine.machine.open_calls import Call, ChildCall
+from open_scaffold.engine.machine.open_calls import Call, ChildCall, Summary
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):
@@ -116,6 +116,8 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     """When the wait after the last of those crashes ends."""
     prompts: PMap[str, str] = pmap()
     """Each agent's last prompt, which its next is logged as edits to."""
+    summaries: tuple[Summary, ...] = ()
+    """The latest ones, newest first, for later calls to use."""
     usage: Usage = Usage()
 
     @property

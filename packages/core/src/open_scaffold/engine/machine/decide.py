@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from types import CoroutineType
@@ -30,6 +31,8 @@ from open_scaffold.domain.values import load_value, store_each
 from open_scaffold.engine.machine.asking import answer_value, ask
 from open_scaffold.engine.machine.cursor import Outcome
 from open_scaffold.engine.machine.decisions import Decision, DecisionContext
+from open_scaffold.engine.machine.open_calls import AgentCall
+from open_scaffold.engine.machine.outcomes import apply_tool_updates
 from open_scaffold.engine.machine.starts import start_slot
 
 logger = logging.getLogger("open_scaffold")
@@ -106,6 +109,8 @@ def _apply_outcome(context: DecisionContext, phase: Phase[Any], outcome: Outcome
     call, apply = outcome.call, context.kinds[outcome.call.kind].apply
     assert apply is not None
     try:
+        if decision := _tool_updates(context, outcome):
+            return decision
         if outcome.error is not None:
             raise _error_of(context, outcome)
         state, patches = _change(context, f"the update of {call.name!r}", partial(apply, context, outcome))
@@ -115,6 +120,14 @@ def _apply_outcome(context: DecisionContext, phase: Phase[Any], outcome: Outcome
         handler = partial(phase.on_item_error, error)
         state, patches = _change(context, "on_item_error", lambda draft: handler(draft, *context.item(call)))
     return Decision(ev.StateUpdated(patches=patches, call=call.id), state, outcome.event_id)
+
+
+def _tool_updates(context: DecisionContext, outcome: Outcome) -> Decision | None:
+    """They come before the agent's own, and also if it then failed: its tools have had their effects."""
+    if not (isinstance(call := outcome.call, AgentCall) and call.updates):
+        return None
+    state, patches = _change(context, "a tool's update", partial(apply_tool_updates, context, call))
+    return Decision(ev.StateUpdated(patches=patches, source="tool", call=call.id), state, outcome.event_id)
 
 
 def _apply_answer(
@@ -197,6 +210,10 @@ def _halt(context: DecisionContext, phase: Phase[Any]) -> Decision:
         # The round is about to be left, so what did finish goes into the state first.
         later = (current_round.outcomes[slot] for slot in range(current_round.applied, current_round.started))
         return _apply_outcome(context, phase, next(each for each in later if each and each.error is None))
+    for failure in failures if phase.on_error is not None else ():
+        with suppress(ScaffoldError):  # The update may be just what the agent failed over.
+            if decision := _tool_updates(context, failure):
+                return decision
     return _recover(context, phase, _error_of(context, failures[0]), failures)
 
 

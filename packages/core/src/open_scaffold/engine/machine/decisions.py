@@ -104,7 +104,7 @@ class DecisionContext(msgspec.Struct, frozen=True):
     def _claim(self, call: Call) -> Claim | None:
         if call.owner is None:
             return None
-        return self.claims.get(call.owner) if call.kind == "tool" else self.claims[call.id]
+        return self.claims.get(call.owner) if call.of_agent else self.claims[call.id]
 
     def callback(self, name: str, function: Callable[..., T], *arguments: Any) -> T:
         """Call one of the phase's callbacks, so that whatever it raises is typed."""

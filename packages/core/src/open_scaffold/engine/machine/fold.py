@@ -59,7 +59,7 @@ RULES: dict[type[ev.Payload], Callable[[Cursor, Any, str], Cursor]] = {
     ev.StepStarted: steps.on_step_started,
     ev.StepCompleted: steps.on_step_completed,
     ev.StepRetried: steps.on_retried,
-    ev.AgentRetried: steps.on_retried,
+    ev.AgentRetried: agents.on_agent_retried,
     ev.ToolRetried: steps.on_retried,
     ev.StepFailed: steps.on_call_failed,
     ev.AgentFailed: steps.on_call_failed,
@@ -68,6 +68,9 @@ RULES: dict[type[ev.Payload], Callable[[Cursor, Any, str], Cursor]] = {
     ev.AgentContinued: agents.on_agent_continued,
     ev.AgentReplied: agents.on_agent_replied,
     ev.AgentCompleted: agents.on_agent_completed,
+    ev.AgentCompacted: agents.on_agent_compacted,
+    ev.AgentChecking: agents.on_checking,
+    ev.AgentChecked: agents.on_checked,
     ev.ToolCalled: agents.on_tool_called,
     ev.ToolResult: agents.on_tool_finished,
     ev.ChildStarted: children.on_child_started,
@@ -88,6 +91,7 @@ _PROGRESS = (
     *(ev.StepCompleted, ev.StepRetried, ev.StepFailed, ev.ToolResult, ev.ToolRetried, ev.InputRequested),
     *(ev.AgentReplied, ev.AgentCompleted, ev.AgentRetried, ev.AgentFailed, ev.PhaseEntered, ev.PhaseRepeated),
     *(ev.ChildProgressed, ev.ChildWaiting, ev.ChildCompleted, ev.ChildFailed, ev.TimerStarted, ev.SignalAwaited),
+    *(ev.AgentCompacted, ev.AgentChecked),
 )
 """The events that a session which crashes its process over and over cannot keep logging."""
 

@@ -5,7 +5,7 @@
 | an event | WRITER-POSITION, where WRITER is random for each run |
 | a phase's work | ROUND.SLOT |
 | a model turn | AGENT_CALL.TURN |
-| a tool call | AGENT_CALL.TURN.INDEX |
+| a tool call or a check | AGENT_CALL.TURN.INDEX |
 | a durable call | OWNER.INDEX, where OWNER is the step or tool that made it |
 | what a child passes up | PARENT_CALL/CHILD_CALL |
 
@@ -48,6 +48,11 @@ def turn(call_id: str, number: int) -> str:
 def tool(call_id: str, turn_number: int, index: int | str) -> str:
     """A tool that the provider runs by itself has the provider's id in place of an index."""
     return f"{call_id}.{turn_number}.{index}"
+
+
+def check(call_id: str, turn_number: int, messages: int) -> str:
+    """The count of the agent's messages is higher than the index of any of that turn's tools."""
+    return f"{call_id}.{turn_number}.{messages}"
 
 
 def inner(owner: str, index: int) -> str:

@@ -36,13 +36,17 @@ class InnerCall(msgspec.Struct, frozen=True, gc=False, array_like=True):
 class _Call(msgspec.Struct, frozen=True, kw_only=True, tag=True, gc=False):
     kind: ClassVar[str]
     """Its row in the table of the kinds of work."""
+    of_agent: ClassVar[bool] = False
+    """Its owner is an agent, whose definition holds its code."""
     id: str
     name: str
     event_id: str = ""
     """The event that last started it."""
     item: int | None = None
     owner: str | None = None
-    """For a tool call its agent, and for a durable call the step or tool that made it. None for a phase's work."""
+    """For a tool call or a check its agent, and for a durable call the step or tool that made it. None for a phase's
+    work.
+    """
     failures: int = 0
     wake_at: datetime | None = None
     parked: bool = False
@@ -101,9 +105,45 @@ class StepCall(_Call, frozen=True, kw_only=True):
     kind = "step"
 
 
+class ToolUpdate(msgspec.Struct, frozen=True, gc=False):
+    """A tool's result that its `update` has not been given yet."""
+
+    message: int
+    """The place of that result among the agent's messages, which is the order of the calls."""
+    tool: str
+    output: Any
+    shape: Any
+
+
+class Proposal(msgspec.Struct, frozen=True, gc=False):
+    """The output that an agent's call will end with, with no further turn, unless its check rejects it."""
+
+    message: int
+    output: Any
+    shape: Any
+    text: str | None = None
+    """The model's own words. It is None for a final tool's result."""
+    passed: bool = False
+    error: dict[str, Any] | None = None
+
+
+class Summary(msgspec.Struct, frozen=True, gc=False):
+    """It stands for the first `count` messages of a history."""
+
+    count: int
+    digest: str
+    text: str
+
+
 class AgentCall(_Call, frozen=True, kw_only=True):
     kind = "agent"
     model: str | None = None
+    """The one that this turn was last sent to."""
+    models: tuple[str, ...] = ()
+    fallbacks: int = 0
+    """How far down that list this turn has gone."""
+    passing_fault: dict[str, Any] | None = None
+    """A retryable error on the way down, which makes the list worth trying again."""
     prompt: str | None = None
     """As JSON text."""
     messages: PVector[Message] = pvector()
@@ -114,7 +154,14 @@ class AgentCall(_Call, frozen=True, kw_only=True):
     tool_turns: int = 0
     repairs: int = 0
     tools: tuple[str, ...] = ()
-    """The last turn's tool calls that have no result yet."""
+    """The last turn's tool calls that have no result yet, or its check."""
+    updates: tuple[ToolUpdate, ...] = ()
+    proposal: Proposal | None = None
+    rejections: int = 0
+    compacts: bool = False
+    summary: Summary | None = None
+    window: int | None = None
+    """The tokens that a request is kept to, once the model has found one too long."""
     usage: Usage = Usage()
     duration_ms: int = 0
 
@@ -131,20 +178,24 @@ class AgentCall(_Call, frozen=True, kw_only=True):
         return self.turn > 1
 
     def reopened(self) -> Self:
-        return replace(self, failures=0, wake_at=None, repairs=0, model=None).without_prompt()
+        proposal = self.proposal and replace(self.proposal, error=None)
+        call = replace(self, failures=0, wake_at=None, repairs=0, rejections=0, proposal=proposal, window=None)
+        return replace(call, models=(), fallbacks=0, passing_fault=None).without_prompt()
 
     def without_prompt(self) -> Self:
         """Once the code or the state has changed, a call that has no reply yet asks for its prompt afresh."""
-        return replace(self, prompt=None, model=None) if self.turn == 1 else self
+        return replace(self, prompt=None, models=(), fallbacks=0, summary=None) if self.turn == 1 else self
 
 
 class ToolRun(_Call, frozen=True, kw_only=True):
     kind = "tool"
+    of_agent = True
     owner: str
     request: ToolCall
     message: int
     """Where among the owner's messages its result goes."""
     approval_schema: dict[str, Any] | None = None
+    approval_timeout: float | None = None
     asked: bool = False
     decision: Approve | Deny | None = None
 
@@ -163,6 +214,12 @@ class ToolRun(_Call, frozen=True, kw_only=True):
 
     def with_answer(self, response: InputResponse) -> Self:
         return replace(self, decision=decision_of(response.answer))
+
+
+class CheckCall(_Call, frozen=True, kw_only=True):
+    kind = "check"
+    of_agent = True
+    owner: str
 
 
 class ChildCall(_Call, frozen=True, kw_only=True):
@@ -238,6 +295,6 @@ class SignalCall(_Call, frozen=True, kw_only=True):
         return () if self.awaited is None or self.received else (self.awaited,)
 
 
-Call = StepCall | AgentCall | ToolRun | ChildCall | QuestionCall | TimerCall | SignalCall
+Call = StepCall | AgentCall | ToolRun | CheckCall | ChildCall | QuestionCall | TimerCall | SignalCall
 
 RECORDS: dict[str, Any] = {record.kind: record for record in get_args(Call)}

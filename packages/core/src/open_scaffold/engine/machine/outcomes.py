@@ -6,6 +6,9 @@ from typing import Any
 
 import msgspec
 
+from open_scaffold.domain.definitions.tools import Tool
+from open_scaffold.domain.definitions.work import resolve, return_type
+from open_scaffold.domain.errors import DefinitionError
 from open_scaffold.domain.values import load_value
 from open_scaffold.engine.machine.cursor import Outcome
 from open_scaffold.engine.machine.decisions import DecisionContext
@@ -23,6 +26,24 @@ def apply_agent(context: DecisionContext, outcome: Outcome, draft: Any) -> objec
         messages = msgspec.json.decode(msgspec.json.encode(list(call.messages)))
         context.callback(f"the transcript of {agent.name!r}", agent.transcript, messages, draft, *context.item(call))
     return _update(context, outcome, agent.output, draft)
+
+
+def apply_tool_updates(context: DecisionContext, call: AgentCall, draft: Any) -> None:
+    """They share one recipe, so each tool is looked up among those offered before any of them changed the state."""
+    agent, known = context.work(call), context.workflow.known_types
+    offered = context.callback("tools", resolve, agent.tools, *context.arguments(call))
+    tools = {each.name: each for each in offered if isinstance(each, Tool)}
+    for pending in call.updates:
+        if (tool := tools.get(pending.tool)) is None:
+            raise DefinitionError(
+                f"Agent {agent.name!r} no longer offers tool {pending.tool!r}, whose update is yet to be applied. "
+                "Offer it in this state too, and resume."
+            )
+        if tool.update is not None:
+            result = load_value(
+                pending.output, pending.shape, return_type(tool.run), known, f"the result of {tool.name}"
+            )
+            context.callback(f"the update of tool {tool.name!r}", tool.update, result, draft)
 
 
 def apply_child(context: DecisionContext, outcome: Outcome, draft: Any) -> object:

@@ -61,7 +61,15 @@ def callback(name: str, function: Callable[..., T], *arguments: Any) -> T:
         raise
     except BaseException as raised:
         as_failure(raised)
-        raise CallbackFault(f"{name} raised {describe(raised)}") from raised
+        raise name_callback(name, raised) from raised
+
+
+def name_callback(name: str, raised: BaseException) -> Exception:
+    if isinstance(raised, ScaffoldError):
+        return raised
+    fault = CallbackFault(f"{name} raised {describe(raised)}")
+    fault.__cause__ = raised
+    return fault
 
 
 def with_origin(error: E) -> E:

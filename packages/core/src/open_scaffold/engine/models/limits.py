@@ -11,7 +11,7 @@ import anyio
 import attrs
 
 from open_scaffold.domain.arguments import definition
-from open_scaffold.domain.errors import ConfigError, ScaffoldError
+from open_scaffold.domain.errors import ConfigError, ProviderError, ScaffoldError
 from open_scaffold.domain.messages import Reply
 from open_scaffold.domain.tokens import BYTES_PER_TOKEN
 from open_scaffold.domain.usage import usage_of
@@ -149,6 +149,9 @@ class Limiter:
 
     async def limit(self, send: Send, turn: Turn) -> Reply:
         """The link of a turn's chain that waits for room, and then counts what the turn used."""
+        prefix, now = turn.request.model.partition(":")[0], self._clock.now()
+        if turn.has_fallback and (wait := self._holds.get(prefix, now) - now) > timedelta(0):
+            raise ProviderError("RATE_LIMITED", f"{prefix!r} has asked for a pause.", retry_after=wait)
         async with self._ticket(turn.request.model, turn.size // BYTES_PER_TOKEN) as ticket:
             try:
                 await turn.admit()

@@ -68,7 +68,7 @@ class PriceList:
     async def charge(self, send: Send, turn: Turn) -> Reply:
         """The first link of a turn's chain. Under a budget no reply is free, whether it is new or played back."""
         reply = await send(turn)
-        model, usage = turn.request.model, reply.usage
+        model, usage = reply.model or turn.request.model, reply.usage
         if turn.budgets and not (usage and usage.tokens):
             usage = replace(estimated_usage(turn.request, reply), usd=usage.usd if usage else None)
         if usage is not None and usage.usd is None:
@@ -90,6 +90,7 @@ class PriceList:
             if spent := usage_of(error):
                 error.details["usage"] = msgspec.to_builtins(await self.priced(model, spent, reported=reported))
             raise
+        model = reply.model or model
         return replace(reply, usage=await self.priced(model, reply.usage, reported=reported)) if reply.usage else reply
 
     async def tariff(self, model: str, *, listed: bool = True) -> Tariff | None:

@@ -27,6 +27,7 @@ def normalised(reply: Reply, key: str) -> Reply:
             None if reply.usage is None else msgspec.convert(msgspec.to_builtins(reply.usage), Usage),
             None if reply.provider_data is None else _json_form(reply.provider_data),
             reply.turns,
+            None if reply.model is None else storable(str(reply.model)),
         )
     except (TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError) as error:
         raise ProviderError(

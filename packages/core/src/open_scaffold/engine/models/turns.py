@@ -26,6 +26,8 @@ class Turn:
     timeout: float | None
     """Covers the provider's call alone."""
     budgets: Sequence[Budget]
+    has_fallback: bool = False
+    """Another model can take it, so it does not wait for a provider that has asked for a pause."""
     key: str = ""
     """The request's key among the recordings. The chain fills this in, and the two below."""
     recorded_as: ModelRequest = attrs.Factory(lambda self: self.request, takes_self=True)

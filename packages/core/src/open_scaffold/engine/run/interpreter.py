@@ -307,7 +307,7 @@ class Interpreter:
         """Only its function has a durable call's code. So for one that is not claimed, that function is started."""
         calls, claims = self.journal.cursor.calls, self.session.claims
         while call.owner is not None:
-            durable = calls[call.owner] if call.kind == "tool" else call
+            durable = calls[call.owner] if call.of_agent else call
             if durable.owner is None:
                 break
             if durable.id in claims:

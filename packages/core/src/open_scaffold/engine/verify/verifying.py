@@ -25,7 +25,8 @@ from open_scaffold.engine.machine.decide import decide
 from open_scaffold.engine.machine.decisions import Decision, DecisionContext
 from open_scaffold.engine.machine.deploys import current_name, upgraded_state
 from open_scaffold.engine.machine.fold import fold
-from open_scaffold.engine.machine.starts import decode_prompt, restart, start_slot
+from open_scaffold.engine.machine.starts import restart, start_slot
+from open_scaffold.engine.machine.turns import decode_prompt
 from open_scaffold.engine.verify.differences import gist, json_lines, prompt_lines, unified
 
 _FIRST_STARTS = (ev.StepStarted, ev.AgentStarted, ev.ChildStarted)
@@ -151,13 +152,18 @@ class _Replay:
                 self._started = payload
             elif isinstance(payload, ev.StateUpdated) and before.state_version is None:
                 return self._compare_start(before, event)
-            elif isinstance(payload, ev.StateUpdated) and payload.source in ("fork", "deploy"):
+            elif isinstance(payload, ev.StateUpdated) and self._is_given(before, payload):
                 self._state = self._logged_state()
             elif self._is_decision(before, event):
                 return self._compare(before, event)
         except ScaffoldError as error:
             return error.message
         return None
+
+    def _is_given(self, before: Cursor, update: ev.StateUpdated) -> bool:
+        """Whether it is none of the phases' doing. The code of an agent that a function runs is out of reach."""
+        call = before.calls.get(update.call or "")
+        return update.source in ("fork", "deploy") or (call is not None and call.owner is not None)
 
     def _is_decision(self, before: Cursor, event: ev.Event) -> bool:
         payload = event.payload
@@ -166,7 +172,7 @@ class _Replay:
             decided = not before.round.active and payload.error.get("code") != "CRASH_LOOP"
             return before.state_version is not None and last and decided
         if (call := before.calls.get(getattr(payload, "call", None) or "")) and call.owner is not None:
-            self.functions.update([before.calls[call.owner].name] if call.kind != "tool" else [])
+            self.functions.update([before.calls[call.owner].name] if not call.of_agent else [])
             return False
         if isinstance(payload, (*_FIRST_STARTS, ev.AgentFailed, ev.ChildFailed)):
             new_prompt = isinstance(payload, ev.AgentStarted) and (payload.prompt or payload.edits) is not None
@@ -207,6 +213,8 @@ class _Replay:
         return None if was == now else unified(title, json_lines(was), json_lines(now))
 
     def _decision(self, context: DecisionContext, logged: ev.Payload) -> Decision | None:
+        if isinstance(logged, ev.StateUpdated) and logged.call in context.cursor.calls:  # It is a tool's update.
+            return restart(context, context.cursor.calls[logged.call or ""])
         if not isinstance(logged, _FIRST_STARTS):
             return decide(context)
         if (earlier := context.cursor.calls.get(logged.call)) is not None:

@@ -10,9 +10,8 @@ from open_scaffold.domain.edits import apply_edits
 from open_scaffold.domain.messages import Message
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor, Outcome
-from open_scaffold.engine.machine.open_calls import AgentCall, ToolRun
+from open_scaffold.engine.machine.open_calls import AgentCall, Call, CheckCall, Proposal, Summary, ToolRun, ToolUpdate
 from open_scaffold.engine.machine.rules.changes import (
-    after_turn,
     agent_call,
     begun,
     finished,
@@ -21,59 +20,115 @@ from open_scaffold.engine.machine.rules.changes import (
     without_calls_below,
 )
 
+_KEPT_SUMMARIES = 16
+
 
 def on_agent_started(cursor: Cursor, started: ev.AgentStarted, event_id: str) -> Cursor:
     cursor = begun(cursor, AgentCall(id=started.call, name=started.agent, event_id=event_id, item=started.item))
-    call = agent_call(cursor, started.call)
+    call = _sent(agent_call(cursor, started.call), started)
     if started.prompt is not None:
         prompt = msgspec.json.encode(started.prompt).decode()
     elif started.edits is not None:
         prompt = apply_edits(cursor.prompts[started.agent], started.edits)
     else:
-        return with_call(cursor, replace(call, model=started.model, starts=started.attempt))
-    call = replace(call, model=started.model, starts=started.attempt, prompt=prompt)
-    return replace(cursor, calls=cursor.calls.set(call.id, call), prompts=cursor.prompts.set(started.agent, prompt))
+        return with_call(cursor, call)
+    calls = cursor.calls.set(call.id, replace(call, prompt=prompt))
+    return replace(cursor, calls=calls, prompts=cursor.prompts.set(started.agent, prompt))
 
 
 def on_agent_continued(cursor: Cursor, continued: ev.AgentContinued, event_id: str) -> Cursor:
-    call = cursor.calls[continued.call]
-    call = replace(call, event_id=event_id, wake_at=None, model=continued.model, starts=continued.attempt)
-    return with_call(cursor, call)
+    call = _sent(agent_call(cursor, continued.call), continued)
+    return with_call(cursor, replace(call, event_id=event_id, wake_at=None))
+
+
+def _sent(call: AgentCall, turn: ev.AgentStarted | ev.AgentContinued) -> AgentCall:
+    models = tuple(turn.models or [turn.model])
+    return replace(call, model=turn.model, models=models, starts=turn.attempt, compacts=turn.compacts)
+
+
+def on_agent_retried(cursor: Cursor, retried: ev.AgentRetried, _: str) -> Cursor:
+    call = replace(agent_call(cursor, retried.call), wake_at=retried.wake_at)
+    if retried.window is not None:
+        call = replace(call, window=retried.window)
+    elif retried.fallback:
+        passing = call.passing_fault or (retried.error if retried.error.get("retryable") else None)
+        call = replace(call, fallbacks=call.fallbacks + 1, passing_fault=passing)
+    else:
+        call = replace(call, failures=call.failures + 1, fallbacks=0, passing_fault=None)
+    return with_usage(with_call(cursor, call), retried.usage)
+
+
+def on_agent_compacted(cursor: Cursor, compacted: ev.AgentCompacted, _: str) -> Cursor:
+    call, summary = agent_call(cursor, compacted.call), Summary(compacted.count, compacted.digest, compacted.summary)
+    # The summary took the place of the turn, so the turn's own attempt is still to come.
+    call = replace(_after_reply(call, compacted), summary=summary, starts=call.starts - 1)
+    summaries = (summary, *cursor.summaries[: _KEPT_SUMMARIES - 1])
+    return replace(with_usage(with_call(cursor, call), compacted.usage), summaries=summaries)
 
 
 def on_agent_replied(cursor: Cursor, reply: ev.AgentReplied, event_id: str) -> Cursor:
     before = agent_call(cursor, reply.call)
-    said = Message("assistant", reply.text, reply.tool_calls, provider_data=reply.provider_data)
-    call = replace(after_turn(before, said, reply), turn=before.turn + 1, starts=0, failures=0)
+    messages = before.messages.append(
+        Message("assistant", reply.text, reply.tool_calls, provider_data=reply.provider_data)
+    )
+    call = replace(_after_reply(before, reply), messages=messages, turn=before.turn + 1, starts=0)
     cursor = with_usage(cursor, reply.usage)
+    if reply.output is not msgspec.UNSET:
+        return with_call(cursor, replace(call, proposal=Proposal(len(messages), reply.output, reply.shape, reply.text)))
     if reply.feedback is not None:
-        messages = call.messages.append(Message("user", reply.feedback))
+        messages = messages.append(Message("user", reply.feedback))
         return with_call(cursor, replace(call, messages=messages, repairs=call.repairs + 1))
-    schemas = {approval.index: approval.schema for approval in reply.approvals}
+    approvals = {approval.index: approval for approval in reply.approvals}
+    tools = tuple(ids.tool(call.id, before.turn, index) for index in range(len(reply.tool_calls)))
     for index, request in enumerate(reply.tool_calls):
         run = ToolRun(
-            id=ids.tool(call.id, before.turn, index),
+            id=tools[index],
             name=request.name,
             event_id=event_id,
             item=call.item,
             owner=call.id,
             request=request,
-            message=len(call.messages) + index,
-            approval_schema=schemas.get(index),
+            message=len(messages) + index,
         )
+        if approval := approvals.get(index):
+            run = replace(run, approval_schema=approval.schema, approval_timeout=approval.timeout)
         cursor = with_call(cursor, run)
-    tools = tuple(ids.tool(call.id, before.turn, index) for index in range(len(reply.tool_calls)))
     # Results finish in any order, so each has its place kept.
-    messages = call.messages.extend(Message("tool", "", tool_call_id=request.id) for request in reply.tool_calls)
-    call = replace(call, messages=messages, tools=tools, tool_turns=call.tool_turns + 1)
-    return with_call(cursor, call)
+    messages = messages.extend(Message("tool", "", tool_call_id=request.id) for request in reply.tool_calls)
+    return with_call(cursor, replace(call, messages=messages, tools=tools, tool_turns=call.tool_turns + 1))
 
 
 def on_agent_completed(cursor: Cursor, completed: ev.AgentCompleted, event_id: str) -> Cursor:
-    text = completed.output if completed.text is None else completed.text
-    said = Message("assistant", text, provider_data=completed.provider_data)
-    call = replace(after_turn(agent_call(cursor, completed.call), said, completed), prompt=None)
+    call = replace(_after_reply(agent_call(cursor, completed.call), completed), prompt=None, proposal=None)
+    if completed.after is None:
+        text = completed.output if completed.text is None else completed.text
+        said = Message("assistant", text, provider_data=completed.provider_data)
+        call = replace(call, messages=call.messages.append(said))
     return finished(with_usage(cursor, completed.usage), Outcome(call, event_id, completed.output, completed.shape))
+
+
+def _after_reply(call: AgentCall, reply: ev.AgentReplied | ev.AgentCompleted | ev.AgentCompacted) -> AgentCall:
+    usage = call.usage + reply.usage if reply.usage else call.usage
+    duration_ms = call.duration_ms + reply.duration_ms
+    return replace(call, usage=usage, duration_ms=duration_ms, failures=0, fallbacks=0, passing_fault=None)
+
+
+def on_checking(cursor: Cursor, checking: ev.AgentChecking, event_id: str) -> Cursor:
+    if check := cursor.calls.get(checking.call):
+        return with_call(cursor, replace(check, event_id=event_id, suspended=False))
+    owner = agent_call(cursor, checking.owner)
+    check = CheckCall(id=checking.call, name=checking.agent, event_id=event_id, item=owner.item, owner=owner.id)
+    return with_call(with_call(cursor, check), replace(owner, tools=(check.id,)))
+
+
+def on_checked(cursor: Cursor, checked: ev.AgentChecked, _: str) -> Cursor:
+    cursor, owner = _returned_to_agent(cursor, cursor.calls[checked.call])
+    assert owner.proposal is not None
+    if checked.rejected is None:
+        proposal = replace(owner.proposal, passed=checked.error is None, error=checked.error)
+        return with_call(cursor, replace(owner, proposal=proposal))
+    messages = owner.messages.append(Message("user", checked.rejected))
+    return with_call(cursor, replace(owner, messages=messages, proposal=None, rejections=owner.rejections + 1))
 
 
 def on_tool_called(cursor: Cursor, called: ev.ToolCalled, event_id: str) -> Cursor:
@@ -87,10 +142,20 @@ def on_tool_finished(cursor: Cursor, result: ev.ToolResult, _: str) -> Cursor:
         return cursor
     run = cursor.calls[result.call]
     assert isinstance(run, ToolRun)
-    owner = agent_call(cursor, run.owner)
+    cursor, owner = _returned_to_agent(cursor, run)
     message = Message("tool", result.content, tool_call_id=run.request.id, is_error=result.is_error)
-    owner = replace(
-        owner, messages=owner.messages.set(run.message, message), tools=tuple(id for id in owner.tools if id != run.id)
-    )
-    cursor = without_calls_below(cursor, run)
-    return replace(cursor, calls=cursor.calls.remove(run.id).set(owner.id, owner))
+    owner = replace(owner, messages=owner.messages.set(run.message, message))
+    if result.update is not None:
+        updates = (*owner.updates, ToolUpdate(run.message, run.name, *result.update))
+        owner = replace(owner, updates=tuple(sorted(updates, key=lambda update: update.message)))
+    if result.final is not None and (owner.proposal is None or run.message < owner.proposal.message):
+        owner = replace(owner, proposal=Proposal(run.message, *result.final))  # Of several, the first call's stands.
+    return with_call(cursor, owner)
+
+
+def _returned_to_agent(cursor: Cursor, call: Call) -> tuple[Cursor, AgentCall]:
+    """The cursor without a tool call or check that has ended, and its agent's record, which is yet to be put back."""
+    owner = agent_call(cursor, call.owner or "")
+    cursor = without_calls_below(cursor, call)
+    others = tuple(id for id in owner.tools if id != call.id)
+    return replace(cursor, calls=cursor.calls.remove(call.id)), replace(owner, tools=others)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from pyrsistent import pmap, pvector
 
 from open_scaffold.domain import events as ev
-from open_scaffold.domain.messages import Message
 from open_scaffold.domain.usage import Usage
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor, Outcome
@@ -83,13 +82,6 @@ def without_calls(cursor: Cursor, dropped: Sequence[Call]) -> Cursor:
         del calls[call.id]
     children = (call.session_id for call in dropped if isinstance(call, ChildCall) and call.session_id)
     return replace(cursor, calls=calls.persistent(), abandoned=(*cursor.abandoned, *children))
-
-
-def after_turn(call: AgentCall, said: Message, turn: ev.AgentReplied | ev.AgentCompleted) -> AgentCall:
-    usage = call.usage + turn.usage if turn.usage else call.usage
-    return replace(
-        call, messages=call.messages.append(said), usage=usage, duration_ms=call.duration_ms + turn.duration_ms
-    )
 
 
 def agent_call(cursor: Cursor, call_id: str) -> AgentCall:

@@ -10,6 +10,7 @@ from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor, Outcome, Round
 from open_scaffold.engine.machine.open_calls import AgentCall
 from open_scaffold.engine.machine.rules.changes import (
+    agent_call,
     finished,
     with_call,
     with_round,
@@ -53,6 +54,8 @@ def on_state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
     match update.source:
         case "signal":
             return without_oldest_signal(cursor)
+        case "tool":
+            return _tool_updates_applied(cursor, update.call or "")
         case "error":
             return with_round(cursor, route=update.next)
         case "fork" | "deploy":
@@ -71,4 +74,14 @@ def on_state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
         cursor = without_calls_below(cursor, outcome.call)
     return with_round(
         cursor, outcomes=current_round.outcomes.set(slot, None), unapplied=current_round.unapplied - 1, applied=slot + 1
+    )
+
+
+def _tool_updates_applied(cursor: Cursor, call_id: str) -> Cursor:
+    if call_id in cursor.calls:
+        return with_call(cursor, replace(agent_call(cursor, call_id), updates=()))
+    slot = ids.slot_of(call_id)
+    outcome = cursor.round.outcome(slot)
+    return with_round(
+        cursor, outcomes=cursor.round.outcomes.set(slot, replace(outcome, call=replace(outcome.call, updates=())))
     )

@@ -20,10 +20,9 @@ def on_step_completed(cursor: Cursor, completed: ev.StepCompleted, event_id: str
     return finished(cursor, Outcome(cursor.calls[completed.call], event_id, completed.output, completed.shape))
 
 
-def on_retried(cursor: Cursor, retried: ev.StepRetried | ev.AgentRetried | ev.ToolRetried, _: str) -> Cursor:
+def on_retried(cursor: Cursor, retried: ev.StepRetried | ev.ToolRetried, _: str) -> Cursor:
     call = cursor.calls[retried.call]
-    cursor = with_call(cursor, replace(call, failures=call.failures + 1, wake_at=retried.wake_at))
-    return with_usage(cursor, getattr(retried, "usage", None))
+    return with_call(cursor, replace(call, failures=call.failures + 1, wake_at=retried.wake_at))
 
 
 def on_call_failed(cursor: Cursor, failed: ev.StepFailed | ev.AgentFailed | ev.ChildFailed, event_id: str) -> Cursor:
