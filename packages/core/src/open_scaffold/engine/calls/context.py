@@ -195,6 +195,8 @@ class Context:
         raises comes as a `StepError`. With `read_only` it changes nothing outside, so a backtest may run it.
         """
         caller, target = self._caller("call"), fn.func if isinstance(fn, partial) else fn
+        if isinstance(fn, Workflow | Agent):
+            raise InvalidInput(f"call takes a function, and {fn.name!r} is a workflow or an agent. Use context().run.")
         if not callable(fn):
             raise InvalidInput(f"call takes a function and its arguments, as in call(pay, 40), not {fn!r:.80}.")
         if isinstance(target, Tool) and (target.approval or target.child):
