@@ -462,6 +462,10 @@ class AgentCompacted(Payload, frozen=True):
     recording: str | None = None
     item: int | None = None
     duration_ms: int = 0
+    tokens: int | None = None
+    """The size that its request was kept to. None if another call had made this summary, so nothing was sent."""
+    replaces: str | None = None
+    """The digest of a summary that later calls are unlikely to need, now that there is this one."""
 
 
 class AgentCompleted(Payload, frozen=True):

@@ -44,7 +44,7 @@ from open_scaffold.engine.log.journal import Log
 from open_scaffold.engine.log.new_sessions import checked_metadata, new_journal
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.rules.changes import agent_call
-from open_scaffold.engine.machine.summaries import prompt_sent
+from open_scaffold.engine.machine.summaries import conversation_of, prompt_sent
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import SessionQuery
 
@@ -198,12 +198,28 @@ class Sessions:
         return (await self._log.history.load(STATE, await self.get(id), position))[0]
 
     async def prompt(self, id: str, position: int) -> Prompt:
-        """Return the whole prompt of the turn whose `agent:started` or `agent:continued` is at `position`."""
+        """Return the whole prompt of the turn whose `agent:started` or `agent:continued` is at `position`.
+
+        Where an `agent:compacted` took that turn's place, this is the request for the summary. It has no messages if
+        another call had made the summary.
+        """
         found = await self.events(id, _count("position", position), position + 1)
         if not found or not isinstance(found[0].payload, ev.AgentStarted | ev.AgentContinued):
             raise InvalidInput(f"Session {id} has no agent:started or agent:continued event at position {position}.")
         cursor, _ = await self._log.history.load(CURSOR, await self.get(id), position + 1)
-        return prompt_sent(cursor, agent_call(cursor, found[0].payload.call))
+        call = agent_call(cursor, found[0].payload.call)
+        if call.compacts and isinstance(end := await self._end_of_turn(id, call.id, position), ev.AgentCompacted):
+            return conversation_of(cursor, call).summary_prompt(end.count, end.tokens) if end.tokens else Prompt([])
+        return prompt_sent(cursor, call)
+
+    async def _end_of_turn(self, id: str, call: str, position: int) -> ev.Payload | None:
+        """The call's next event, which for a summary is its end, as a summary streams nothing."""
+        while page := await self.events(id, position + 1, position + 101):
+            for event in page:
+                if isinstance(event.payload, ev.Payload) and getattr(event.payload, "call", None) == call:
+                    return event.payload
+            position = page[-1].position
+        return None
 
     async def respond(self, id: str, answer: Any, request_id: str | None = None, by: str | None = None) -> None:
         """Answer an open question. `request_id` is needed when several are open; `by` is logged."""

@@ -16,13 +16,13 @@ from open_scaffold.domain.definitions.retry import PROVIDER_RETRY
 from open_scaffold.domain.definitions.tools import Tool
 from open_scaffold.domain.definitions.work import Agent
 from open_scaffold.domain.errors import ConfigError, ProviderError, RecordingNotFound, StateError, ToolError
-from open_scaffold.domain.messages import Message, ModelRequest, Reply, StreamChunk, ToolActivity
+from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, ToolActivity
 from open_scaffold.domain.outputs import REPAIR_REQUEST, read_output
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.usage import usage_of
 from open_scaffold.domain.values import plain
 from open_scaffold.engine.calls.budgets import budgets_over, check_budgets
-from open_scaffold.engine.calls.compaction import smaller_window, summary_request, to_sum_up
+from open_scaffold.engine.calls.compaction import made_by_another, smaller_window, sum_up, summary_request, to_sum_up
 from open_scaffold.engine.calls.steps import elapsed_ms
 from open_scaffold.engine.calls.tools import approvals, tools_of, truncate_for_model
 from open_scaffold.engine.containment import contained
@@ -31,7 +31,7 @@ from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.decisions import Decision
 from open_scaffold.engine.machine.failures import report, retry_at, work_error
 from open_scaffold.engine.machine.open_calls import AgentCall
-from open_scaffold.engine.machine.summaries import conversation_of, digest_of
+from open_scaffold.engine.machine.summaries import conversation_of
 from open_scaffold.engine.machine.user_code import setting
 from open_scaffold.engine.models.replies import Tap
 from open_scaffold.engine.models.server_additions import request_to_send
@@ -46,6 +46,7 @@ async def run_turn(session: Session, call: AgentCall) -> Decision:
     context = session.decision_context()
     agent: Agent[Any] = context.work(call)
     began, conversation, request = time.perf_counter(), conversation_of(session.cursor, call), None
+    turn_id, has_fallback = ids.turn(call.id, call.turn), call.fallbacks + 1 < len(call.models)
     try:
         with contained():
             tools = await tools_of(session, agent, call)
@@ -56,23 +57,34 @@ async def run_turn(session: Session, call: AgentCall) -> Decision:
                 messages=conversation.sent,
                 tools=[tool.spec for tool in tools.values()],
                 output_schema=agent.output_schema,
-                options=dict(setting("options", agent.options, *context.arguments(call)) or {}),
+                options=_options(
+                    dict(setting("options", agent.options, *context.arguments(call)) or {}), call.model or ""
+                ),
             )
             if agent.compact and (count := to_sum_up(agent.compact, call, conversation, request)):
+                if shared := await made_by_another(session, call, conversation):
+                    return Decision(shared)
+                # The agent's next model is no help where the summary has a model of its own.
+                has_fallback = has_fallback and agent.compact.model is None
                 request = summary_request(agent.compact, call, conversation, count)
-                return Decision(await _sum_up(session, call, request, conversation.messages[:count]))
-            reply, key = await _send(
-                session, call, request, ids.turn(call.id, call.turn), tools, _stream(session, call)
-            )
+                send = partial(_send, session, call, ids.inner(turn_id, count), {}, lambda piece: None, has_fallback)
+                return Decision(await sum_up(session, agent.compact, call, conversation, count, request, send))
+            reply, key = await _send(session, call, turn_id, tools, _stream(session, call), has_fallback, request)
             return Decision(_outcome(agent, call, tools, reply, key, elapsed_ms(began)))
     except Exception as cause:
         too_long = isinstance(cause, ProviderError) and cause.code == "CONTEXT_EXCEEDED"
         window = smaller_window(call, conversation, request) if agent.compact and request and too_long else None
-        return _failure(session, agent, call, cause, window)
+        return _failure(session, agent, call, cause, window, has_fallback)
 
 
 async def _send(
-    session: Session, call: AgentCall, request: ModelRequest, turn_id: str, tools: Mapping[str, Tool], stream: Stream
+    session: Session,
+    call: AgentCall,
+    turn_id: str,
+    tools: Mapping[str, Tool],
+    stream: Stream,
+    has_fallback: bool,
+    request: ModelRequest,
 ) -> tuple[Reply, str]:
     """Gives the reply, and the request's key among the recordings."""
     context, models = session.decision_context(), session.resources.models
@@ -87,33 +99,27 @@ async def _send(
         admit=partial(check_budgets, session),
         timeout=optional_seconds(f"Agent {call.name!r}", "timeout", timeout),
         budgets=await budgets_over(session),
-        has_fallback=call.fallbacks + 1 < len(call.models),
+        has_fallback=has_fallback,
     )
     session.on_request(call, turn.request)
     return await models.complete(turn), turn.key
 
 
-async def _sum_up(session: Session, call: AgentCall, request: ModelRequest, messages: list[Message]) -> ev.Payload:
-    request = replace(request, model=session.resources.model or request.model)
-    began, turn_id = time.perf_counter(), ids.inner(ids.turn(call.id, call.turn), len(messages))
-    reply, key = await _send(session, call, request, turn_id, {}, lambda piece: None)
-    if not reply.output.strip():
-        details = {"usage": msgspec.to_builtins(reply.usage)}
-        raise ProviderError(
-            "INVALID_OUTPUT", f"{request.model!r} gave an empty summary.", retryable=True, details=details
-        )
-    summary = (reply.output, len(messages), digest_of(messages))
-    model = reply.model or request.model
-    return ev.AgentCompacted(call.id, call.name, model, *summary, reply.usage, key, call.item, elapsed_ms(began))
+def _options(given: Mapping[str, Any], model: str) -> dict[str, Any]:
+    """Options under a model's name are for that model alone, as one host refuses another's."""
+    own = {name: value for name, value in given.items() if ":" in str(name) and isinstance(value, Mapping)}
+    return {**{name: value for name, value in given.items() if name not in own}, **own.get(model, {})}
 
 
-def _failure(session: Session, agent: Agent[Any], call: AgentCall, cause: Exception, window: int | None) -> Decision:
+def _failure(
+    session: Session, agent: Agent[Any], call: AgentCall, cause: Exception, window: int | None, has_fallback: bool
+) -> Decision:
     error, now = work_error(agent, call.item, cause), session.log.clock.now()
     retried = ev.AgentRetried(call.id, agent.name, error.to_dict(), call.starts, now, usage_of(cause), call.item)
     is_models_fault = (
         isinstance(cause, ProviderError | RecordingNotFound | ConfigError) and error.code != "UNPRICED_MODEL"
     )
-    if window is not None or (is_models_fault and call.fallbacks + 1 < len(call.models)):
+    if window is not None or (is_models_fault and has_fallback):
         report(session.id, error, call.failures + 1, now)
         return Decision(replace(retried, window=window, fallback=window is None))
     if is_models_fault and not error.retryable and (fault := call.passing_fault):

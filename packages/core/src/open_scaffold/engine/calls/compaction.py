@@ -1,22 +1,25 @@
-"""The request for a summary, made in place of an agent's turn when its history has grown too large."""
+"""A summary, made in place of an agent's turn when its history has grown too large."""
 
 from __future__ import annotations
 
-import msgspec
+import time
+from collections.abc import Awaitable, Callable
 
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.compact import Compact
-from open_scaffold.domain.messages import Message, ModelRequest, Text
-from open_scaffold.domain.text import shortened
-from open_scaffold.domain.tokens import BYTES_PER_TOKEN, message_tokens, request_tokens
+from open_scaffold.domain.errors import ProviderError
+from open_scaffold.domain.messages import ModelRequest, Reply
+from open_scaffold.domain.tokens import message_tokens, request_tokens
+from open_scaffold.engine.calls.steps import elapsed_ms
+from open_scaffold.engine.live.session import Session
 from open_scaffold.engine.machine.open_calls import AgentCall
-from open_scaffold.engine.machine.summaries import Conversation
+from open_scaffold.engine.machine.summaries import Conversation, digest_of, fitted
 
 _SMALLEST_WINDOW = 50
-_INSTRUCTIONS = (
-    "Summarise this conversation for the assistant, who will go on with only your summary. Keep the task and every "
-    "instruction, fact, name, id, decision and tool result that may still matter, and say what remains to be done. "
-    "Write at most {words} words, and nothing but the summary."
-)
 
 
 def to_sum_up(compact: Compact, call: AgentCall, conversation: Conversation, request: ModelRequest) -> int | None:
@@ -31,14 +34,56 @@ def to_sum_up(compact: Compact, call: AgentCall, conversation: Conversation, req
     return count if gain >= (room // 4 if call.window is None else 1) else None
 
 
+async def made_by_another(session: Session, call: AgentCall, conversation: Conversation) -> ev.AgentCompacted | None:
+    """Calls that run side by side on one history share a summary: one asks for it, and the others wait."""
+    while (summary := conversation.better_summary(session.cursor.summaries)) is None:
+        for (count, digest), ended in session.summing_up.items():
+            if count > conversation.covered and conversation.begins_with(count, digest):
+                await ended.wait()
+                break
+        else:
+            return None
+    made = (summary.text, summary.count, summary.digest)
+    return ev.AgentCompacted(call.id, call.name, call.model or "", *made, item=call.item)
+
+
 def summary_request(compact: Compact, call: AgentCall, conversation: Conversation, count: int) -> ModelRequest:
-    """The messages go as one text, which every host takes without the tools that they mention."""
-    room = _room(compact, call) or 0
-    summed_up = conversation.sent[: len(conversation.sent) - (len(conversation.messages) - count)]
-    text = shortened("\n\n".join(map(_as_text, summed_up)), room * BYTES_PER_TOKEN + 200)
-    system = _INSTRUCTIONS.format(words=min(room // 8, 2_000))
+    prompt = conversation.summary_prompt(count, _room(compact, call) or 0)
     model = compact.model or call.model or ""
-    return ModelRequest(agent=call.name, model=model, system=system, messages=[Message("user", text)])
+    return ModelRequest(agent=call.name, model=model, system=prompt.system, messages=prompt.messages)
+
+
+async def sum_up(
+    session: Session,
+    compact: Compact,
+    call: AgentCall,
+    conversation: Conversation,
+    count: int,
+    request: ModelRequest,
+    send: Callable[[ModelRequest], Awaitable[tuple[Reply, str]]],
+) -> ev.AgentCompacted:
+    request = replace(request, model=session.resources.model or request.model)
+    began, digest = time.perf_counter(), digest_of(conversation.messages[:count])
+    session.summing_up[count, digest] = anyio.Event()
+    try:
+        reply, key = await send(request)
+    finally:
+        session.summing_up.pop((count, digest)).set()
+    if not reply.output.strip():
+        details = {"usage": msgspec.to_builtins(reply.usage)}
+        raise ProviderError(
+            "INVALID_OUTPUT", f"{request.model!r} gave an empty summary.", retryable=True, details=details
+        )
+    room, earlier = _room(compact, call) or 0, conversation.summary
+    # A summary that ignores its limit would leave no room for the messages, and so call for the next at once.
+    (text,) = fitted([reply.output], room // 3)
+    # The state may not keep this call's own messages, and then the next call needs the summary of the prompt again.
+    is_needed = conversation.covered <= conversation.from_prompt < count
+    compacted = ev.AgentCompacted(
+        call.id, call.name, reply.model or request.model, text, count, digest, reply.usage, key, call.item
+    )
+    replaces = earlier.digest if earlier and not is_needed else None
+    return replace(compacted, duration_ms=elapsed_ms(began), tokens=room, replaces=replaces)
 
 
 def smaller_window(call: AgentCall, conversation: Conversation, refused: ModelRequest) -> int | None:
@@ -49,10 +94,3 @@ def smaller_window(call: AgentCall, conversation: Conversation, refused: ModelRe
 
 def _room(compact: Compact, call: AgentCall) -> int | None:
     return min(filter(None, (compact.tokens, call.window)), default=None)
-
-
-def _as_text(message: Message) -> str:
-    parts = [Text(message.content)] if isinstance(message.content, str) else message.content
-    said = [part.text if isinstance(part, Text) else f"<{part.__struct_config__.tag}>" for part in parts]
-    calls = [f"-> {call.name}({msgspec.json.encode(call.arguments).decode()})" for call in message.tool_calls]
-    return "\n".join(filter(None, [f"[{message.role}]", *said, *calls]))

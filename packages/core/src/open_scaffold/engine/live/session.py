@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
-from anyio import TaskHandle
+from anyio import Event, TaskHandle
 from msgspec.structs import replace
 from returns.result import Result
 
@@ -109,6 +109,8 @@ class Session:
         self.on_request: Callable[[AgentCall, ModelRequest], None] = lambda call, request: None
         self.turns_by_request: dict[str, list[str]] | None = None
         """For playback: by a request's key, the turns that have sent it."""
+        self.summing_up: dict[tuple[int, str], Event] = {}
+        """The summaries that a model is writing, by count and digest. Each event is set when that ends."""
         self._deltas: dict[str, tuple[ev.Delta, list[str]]] = {}
         self._wakes_at = 0.0
         self._services: svcs.Container | None = None

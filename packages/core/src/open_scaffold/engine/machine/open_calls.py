@@ -133,6 +133,9 @@ class Summary(msgspec.Struct, frozen=True, gc=False):
     count: int
     digest: str
     text: str
+    number: int = 0
+    """Counts up through the session."""
+    replaced: bool = False
 
 
 class AgentCall(_Call, frozen=True, kw_only=True):
@@ -160,6 +163,8 @@ class AgentCall(_Call, frozen=True, kw_only=True):
     rejections: int = 0
     compacts: bool = False
     summary: Summary | None = None
+    summaries_seen: int = 0
+    """The number of the session's latest summary when this turn began. What a turn sends is settled by then."""
     window: int | None = None
     """The tokens that a request is kept to, once the model has found one too long."""
     usage: Usage = Usage()

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 import attrs
 import msgspec
 
-from open_scaffold.domain.messages import Message, Prompt
-from open_scaffold.domain.tokens import message_tokens
+from open_scaffold.domain.messages import Message, Prompt, Text
+from open_scaffold.domain.text import shortened
+from open_scaffold.domain.tokens import BYTES_PER_TOKEN, message_tokens
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.open_calls import AgentCall, Summary
 from open_scaffold.engine.machine.turns import decode_prompt
 
 _INTRODUCTION = "[The earlier messages of this conversation have been replaced by this summary.]"
+_SHORTEST = 100
+"""No text is cut to fewer characters."""
+_INSTRUCTIONS = (
+    "Summarise this conversation for the assistant, who will go on with only your summary. Keep the task and every "
+    "instruction, fact, name, id, decision and tool result that may still matter, and say what remains to be done. "
+    "Write at most {words} words, and nothing but the summary."
+)
 
 
 @attrs.frozen
@@ -24,6 +32,8 @@ class Conversation:
     messages: list[Message]
     """All of them, whether summed up or not."""
     summary: Summary | None
+    from_prompt: int
+    """How many of the messages the prompt gave. The call's own turns added the rest."""
 
     @property
     def covered(self) -> int:
@@ -38,8 +48,8 @@ class Conversation:
     def cut(self, keep: int, room: int) -> int:
         """How many messages the next summary should stand for. It is `covered` if there is nothing more to sum up.
 
-        The latest `keep` stay, as far as they fit in half of `room`. One summary takes in no more than `room` tokens,
-        and never parts a tool call from its result.
+        The latest `keep` stay, as far as they fit in half of `room`. One summary takes in about `room` tokens at most,
+        unless a single message is that large, and never parts a tool call from its result.
         """
         rest = self.messages[self.covered :]
         before = [0, *accumulate(message_tokens([message]) for message in rest)]
@@ -48,19 +58,45 @@ class Conversation:
         wanted = next(
             (index for index in cuts if index >= wanted and before[-1] - before[index] <= room // 2), cuts[-1]
         )
-        room -= message_tokens(self.sent[:1]) if self.summary else 0
+        free = room - (message_tokens(self.sent[:1]) if self.summary else 0)
         possible = [index for index in cuts if 0 < index <= wanted]
-        return self.covered + max(
-            (index for index in possible if before[index] <= room), default=min(possible, default=0)
+        fitting = max((index for index in possible if before[index] <= free), default=0)
+        # A few short messages before a huge one are not worth a summary of their own.
+        worthwhile = next((index for index in possible if before[index] >= room // 4), wanted)
+        return self.covered + max(fitting, worthwhile)
+
+    def summary_prompt(self, count: int, room: int) -> Prompt:
+        """The messages go as one text, which every host takes without the tools that they mention."""
+        earlier = [_as_text(self.sent[0])] if self.summary else []
+        # A quarter is added for the short messages that `cut` may put before one that fills the room.
+        texts = fitted([_as_text(message) for message in self.messages[self.covered : count]], room + room // 4)
+        text = "\n\n".join([*earlier, *texts])
+        return Prompt([Message("user", text)], _INSTRUCTIONS.format(words=min(room // 8, 2_000)))
+
+    def begins_with(self, count: int, digest: str) -> bool:
+        """Whether a summary with this count and digest can stand for the first messages."""
+        messages = self.messages
+        is_cut = count < len(messages) and messages[count].role != "tool"
+        return (
+            is_cut and digest.startswith(_digest(messages[count - 1 : count])) and digest == digest_of(messages[:count])
         )
+
+    def better_summary(self, summaries: Iterable[Summary]) -> Summary | None:
+        """Of these, the one that stands for the most messages, if that is more than are summed up now."""
+        further = sorted((each for each in summaries if each.count > self.covered), key=lambda each: -each.count)
+        return next((each for each in further if self.begins_with(each.count, each.digest)), None)
 
 
 def conversation_of(cursor: Cursor, call: AgentCall) -> Conversation:
     prompt = decode_prompt(call.prompt or "")
     system = [prompt.system, *(message.text for message in prompt.messages if message.role == "system")]
     messages = [*(message for message in prompt.messages if message.role != "system"), *call.messages]
-    summary = call.summary or (_earlier_summary(cursor, messages) if call.compacts else None)
-    return Conversation("\n\n".join(filter(None, system)) or None, messages, summary)
+    joined = "\n\n".join(filter(None, system)) or None
+    conversation = Conversation(joined, messages, call.summary, len(messages) - len(call.messages))
+    if call.summary is not None or not call.compacts:
+        return conversation
+    earlier = (each for each in cursor.summaries if each.number <= call.summaries_seen)
+    return attrs.evolve(conversation, summary=conversation.better_summary(earlier))
 
 
 def prompt_sent(cursor: Cursor, call: AgentCall) -> Prompt:
@@ -76,17 +112,24 @@ def digest_of(messages: Sequence[Message]) -> str:
     return _digest(messages[-1:]) + _digest(messages)
 
 
-def _earlier_summary(cursor: Cursor, messages: list[Message]) -> Summary | None:
-    for summary in sorted(cursor.summaries, key=lambda each: -each.count):
-        count = summary.count
-        is_cut = count < len(messages) and messages[count].role != "tool"
-        if (
-            is_cut
-            and summary.digest.startswith(_digest(messages[count - 1 : count]))
-            and summary.digest == digest_of(messages[:count])
-        ):
-            return summary
-    return None
+def fitted(texts: Sequence[str], tokens: int) -> list[str]:
+    """Shortens the longest texts until all fit, so that one huge tool result does not crowd out the others."""
+    sizes, left = [len(text.encode()) for text in texts], tokens * BYTES_PER_TOKEN
+    for done, size in enumerate(sorted(sizes)):
+        if size > (share := left // (len(sizes) - done)):
+            return [
+                shortened(text, max(len(text) * share // size, _SHORTEST)) if size > share else text
+                for text, size in zip(texts, sizes, strict=True)
+            ]
+        left -= size
+    return list(texts)
+
+
+def _as_text(message: Message) -> str:
+    parts = [Text(message.content)] if isinstance(message.content, str) else message.content
+    said = [part.text if isinstance(part, Text) else f"<{part.__struct_config__.tag}>" for part in parts]
+    calls = [f"-> {call.name}({msgspec.json.encode(call.arguments).decode()})" for call in message.tool_calls]
+    return "\n".join(filter(None, [f"[{message.role}]", *said, *calls]))
 
 
 def _digest(messages: Sequence[Message]) -> str:

@@ -20,12 +20,14 @@ from open_scaffold.engine.machine.rules.changes import (
     without_calls_below,
 )
 
-_KEPT_SUMMARIES = 16
+_KEPT_SUMMARIES = 256
+_KEPT_REPLACED = 16
+"""These serve a history that is cut back, or a call that lags behind the others."""
 
 
 def on_agent_started(cursor: Cursor, started: ev.AgentStarted, event_id: str) -> Cursor:
     cursor = begun(cursor, AgentCall(id=started.call, name=started.agent, event_id=event_id, item=started.item))
-    call = _sent(agent_call(cursor, started.call), started)
+    call = _sent(cursor, started)
     if started.prompt is not None:
         prompt = msgspec.json.encode(started.prompt).decode()
     elif started.edits is not None:
@@ -37,11 +39,12 @@ def on_agent_started(cursor: Cursor, started: ev.AgentStarted, event_id: str) ->
 
 
 def on_agent_continued(cursor: Cursor, continued: ev.AgentContinued, event_id: str) -> Cursor:
-    call = _sent(agent_call(cursor, continued.call), continued)
+    call = _sent(cursor, continued)
     return with_call(cursor, replace(call, event_id=event_id, wake_at=None))
 
 
-def _sent(call: AgentCall, turn: ev.AgentStarted | ev.AgentContinued) -> AgentCall:
+def _sent(cursor: Cursor, turn: ev.AgentStarted | ev.AgentContinued) -> AgentCall:
+    call = replace(agent_call(cursor, turn.call), summaries_seen=_latest_summary(cursor))
     models = tuple(turn.models or [turn.model])
     return replace(call, model=turn.model, models=models, starts=turn.attempt, compacts=turn.compacts)
 
@@ -59,11 +62,21 @@ def on_agent_retried(cursor: Cursor, retried: ev.AgentRetried, _: str) -> Cursor
 
 
 def on_agent_compacted(cursor: Cursor, compacted: ev.AgentCompacted, _: str) -> Cursor:
-    call, summary = agent_call(cursor, compacted.call), Summary(compacted.count, compacted.digest, compacted.summary)
+    call = agent_call(cursor, compacted.call)
+    summary = Summary(compacted.count, compacted.digest, compacted.summary, _latest_summary(cursor) + 1)
     # The summary took the place of the turn, so the turn's own attempt is still to come.
     call = replace(_after_reply(call, compacted), summary=summary, starts=call.starts - 1)
-    summaries = (summary, *cursor.summaries[: _KEPT_SUMMARIES - 1])
-    return replace(with_usage(with_call(cursor, call), compacted.usage), summaries=summaries)
+    cursor = with_usage(with_call(cursor, call), compacted.usage)
+    if compacted.tokens is None:
+        return cursor
+    known = [replace(each, replaced=True) if each.digest == compacted.replaces else each for each in cursor.summaries]
+    current = [each for each in known if not each.replaced][: _KEPT_SUMMARIES - 1]
+    replaced = [each for each in known if each.replaced][:_KEPT_REPLACED]
+    return replace(cursor, summaries=(summary, *sorted([*current, *replaced], key=lambda each: -each.number)))
+
+
+def _latest_summary(cursor: Cursor) -> int:
+    return cursor.summaries[0].number if cursor.summaries else 0
 
 
 def on_agent_replied(cursor: Cursor, reply: ev.AgentReplied, event_id: str) -> Cursor:
