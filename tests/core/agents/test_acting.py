@@ -195,6 +195,33 @@ async def test_a_check_that_never_passes_is_a_typed_error_and_can_be_mended(chec
         assert (await resume(using(check=lambda text: None), "s", runtime=runtime)).status == "completed"
 
 
+@pytest.mark.parametrize("in_function", [False, True])
+async def test_a_check_that_raises_keeps_its_finished_calls_for_the_resume(in_function):
+    ran = []
+
+    async def test(name):
+        ran.append(name)
+        if ran == ["paid", "flaky"]:
+            raise OSError("Try again.")
+
+    async def check(text):
+        await context().call(test, "paid")
+        await context().call(test, "flaky")
+
+    @durable
+    async def function():
+        return await context().run(helper(check=check))
+
+    flow = function if in_function else using(check=check)
+    async with scripted(model := Script()) as runtime:
+        with pytest.raises(Exception, match="Try again"):
+            await run(flow, runtime=runtime, session_id="s")
+        unchecked = await runtime.sessions.fork("s")
+        assert (await resume(flow, "s", runtime=runtime)).status == "completed"
+        assert in_function or (await resume(using(), unchecked.id, runtime=runtime)).status == "completed"
+    assert (ran, len(model.requests)) == (["paid", "flaky", "flaky"], 1)
+
+
 class Narrow(list):
     """A model with a small window, which calls a tool `turns` times."""
 

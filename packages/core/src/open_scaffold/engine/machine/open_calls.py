@@ -161,6 +161,8 @@ class AgentCall(_Call, frozen=True, kw_only=True):
     updates: tuple[ToolUpdate, ...] = ()
     proposal: Proposal | None = None
     rejections: int = 0
+    failed_check: str | None = None
+    """A check that raised stays parked, so that a resume finds the durable calls that it had finished."""
     compacts: bool = False
     summary: Summary | None = None
     summaries_seen: int = 0
@@ -176,7 +178,7 @@ class AgentCall(_Call, frozen=True, kw_only=True):
 
     @property
     def below(self) -> Iterable[str]:
-        return self.tools
+        return self.tools if self.failed_check is None else (self.failed_check,)
 
     @property
     def has_progress(self) -> bool:

@@ -113,6 +113,8 @@ def on_agent_replied(cursor: Cursor, reply: ev.AgentReplied, event_id: str) -> C
 
 def on_agent_completed(cursor: Cursor, completed: ev.AgentCompleted, event_id: str) -> Cursor:
     call = replace(_after_reply(agent_call(cursor, completed.call), completed), prompt=None, proposal=None)
+    if call.failed_check is not None:  # The check has since been taken out of the code.
+        cursor = without_calls_below(cursor, call)
     if completed.after is None:
         text = completed.output if completed.text is None else completed.text
         said = Message("assistant", text, provider_data=completed.provider_data)
@@ -127,15 +129,19 @@ def _after_reply(call: AgentCall, reply: ev.AgentReplied | ev.AgentCompleted | e
 
 
 def on_checking(cursor: Cursor, checking: ev.AgentChecking, event_id: str) -> Cursor:
-    if check := cursor.calls.get(checking.call):
-        return with_call(cursor, replace(check, event_id=event_id, suspended=False))
     owner = agent_call(cursor, checking.owner)
-    check = CheckCall(id=checking.call, name=checking.agent, event_id=event_id, item=owner.item, owner=owner.id)
-    return with_call(with_call(cursor, check), replace(owner, tools=(check.id,)))
+    new = CheckCall(id=checking.call, name=checking.agent, item=owner.item, owner=owner.id)
+    check = replace(cursor.calls.get(new.id, new), event_id=event_id, suspended=False, parked=False)
+    return with_call(with_call(cursor, check), replace(owner, tools=(check.id,), failed_check=None))
 
 
 def on_checked(cursor: Cursor, checked: ev.AgentChecked, _: str) -> Cursor:
-    cursor, owner = _returned_to_agent(cursor, cursor.calls[checked.call])
+    check = cursor.calls[checked.call]
+    if checked.error is not None:
+        cursor = with_call(cursor, replace(check, parked=True))
+        owner = replace(agent_call(cursor, check.owner or ""), tools=(), failed_check=check.id)
+    else:
+        cursor, owner = _returned_to_agent(cursor, check)
     assert owner.proposal is not None
     if checked.rejected is None:
         proposal = replace(owner.proposal, passed=checked.error is None, error=checked.error)

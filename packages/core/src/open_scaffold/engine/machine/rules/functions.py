@@ -47,6 +47,8 @@ def on_spent(cursor: Cursor, spent: ev.StepSpent, _: str) -> Cursor:
 
 def reopen(cursor: Cursor, call: Call) -> Cursor:
     """For a resume: the durable calls that failed it run again, unless it went on to finish a later one."""
+    if isinstance(call, AgentCall) and call.failed_check is not None:
+        cursor = reopen(cursor, cursor.calls[call.failed_check])
     latest = max((inner.began_at for inner in call.inner if inner.ended_at is not None), default=-1)
     inner = call.inner.evolver()
     for index, each in enumerate(call.inner):
