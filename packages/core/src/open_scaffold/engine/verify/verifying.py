@@ -10,10 +10,11 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
-from open_scaffold.domain.definitions.work import Subflow
+from open_scaffold.domain.definitions.tools import Tool, as_tools
+from open_scaffold.domain.definitions.work import Agent, Subflow, resolve
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import CannotResume, InvalidInput, ScaffoldError, SessionNotFound
-from open_scaffold.domain.session import FINAL, SessionInfo
+from open_scaffold.domain.session import ENDED, FINAL, SessionInfo
 from open_scaffold.domain.state import dump_state
 from open_scaffold.engine.calls.kinds import KINDS
 from open_scaffold.engine.live.opening import check_children, check_resumable, first_state
@@ -25,6 +26,7 @@ from open_scaffold.engine.machine.decide import decide
 from open_scaffold.engine.machine.decisions import Decision, DecisionContext
 from open_scaffold.engine.machine.deploys import current_name, upgraded_state
 from open_scaffold.engine.machine.fold import fold
+from open_scaffold.engine.machine.open_calls import ToolRun
 from open_scaffold.engine.machine.starts import restart, start_slot
 from open_scaffold.engine.machine.turns import decode_prompt
 from open_scaffold.engine.verify.differences import gist, json_lines, prompt_lines, unified
@@ -59,9 +61,9 @@ class VerifyReport(msgspec.Struct, frozen=True, rename="camel"):
     position: int | None = None
     """Where the first differing event is. For a difference inside a child, this is its `child:started`."""
     difference: str | None = None
+    """How that event differs."""
     note: str | None = None
     """What could not be checked."""
-    """How that event differs."""
 
 
 async def verify_session(resources: Resources, workflow: Workflow[Any], session_id: str) -> VerifyReport:
@@ -72,7 +74,11 @@ async def verify_session(resources: Resources, workflow: Workflow[Any], session_
         return VerifyReport(info.id, False, False, 0, f"The session runs {info.workflow!r}, not {workflow.name!r}.")
     refusal = await _refusal(resources, workflow, info)
     functions = {workflow.name} if workflow.style == "function" else set()
-    position, difference = await _first_difference(resources, workflow, info, (), functions) or (info.length, None)
+    subagents: dict[str, Workflow[Any]] = {}
+    found = await _first_difference(resources, workflow, info, (), functions, subagents)
+    position, difference = found or (info.length, None)
+    if refusal is None and info.status not in FINAL:
+        refusal = await _subagent_refusal(resources, subagents)
     names = ", ".join(map(repr, sorted(functions)))
     note = f"verify runs no function, so the durable calls of {names} were not checked." if functions else None
     if refusal is None and difference is None:
@@ -92,22 +98,38 @@ async def _refusal(resources: Resources, workflow: Workflow[Any], info: SessionI
     return None
 
 
+async def _subagent_refusal(resources: Resources, subagents: dict[str, Workflow[Any]]) -> str | None:
+    for id, workflow in subagents.items():
+        info = await resources.sessions.get(id)
+        if info.status not in ENDED and (refusal := await _refusal(resources, workflow, info)):
+            return f"In child {workflow.name!r} ({id}): {refusal}"
+    return None
+
+
 async def _first_difference(
-    resources: Resources, workflow: Workflow[Any], info: SessionInfo, inherited: tuple[type, ...], functions: set[str]
+    resources: Resources,
+    workflow: Workflow[Any],
+    info: SessionInfo,
+    inherited: tuple[type, ...],
+    functions: set[str],
+    subagents: dict[str, Workflow[Any]],
 ) -> tuple[int, str] | None:
+    """On its way it adds to `functions`, and to `subagents` the code of each such child, by its id."""
     replay = _Replay(workflow, info, (*inherited, *workflow.known_types), functions)
     for first in range(0, info.length, 500):
         for event in await resources.sessions.events(info.id, first, min(first + 500, info.length)):
             if difference := replay.check(event):
                 return event.position, difference
             for call_id, child_id in _children_begun(event.payload).items():
-                if (
-                    ids.depth_of(call_id) == 1
-                    and (child := _child_workflow(workflow, replay.cursor, call_id)) is not None
-                ):
+                if (child := replay.child_workflow(event, call_id)) is not None:
                     with suppress(SessionNotFound):
                         child_info = await resources.sessions.get(child_id)
-                        if found := await _first_difference(resources, child, child_info, replay.known, functions):
+                        if ids.depth_of(call_id) > 1:
+                            subagents[child_id] = child
+                        found = await _first_difference(
+                            resources, child, child_info, replay.known, functions, subagents
+                        )
+                        if found:
                             place = f"In child {child.name!r} ({child_id}), at its position {found[0]}"
                             return event.position, f"{place}: {found[1]}"
     return None
@@ -117,12 +139,6 @@ def _children_begun(payload: ev.Payload) -> dict[str, str]:
     if isinstance(payload, ev.ChildStarted):
         return {payload.call: payload.session_id}
     return payload.children if isinstance(payload, ev.WorkflowForked) else {}
-
-
-def _child_workflow(workflow: Workflow[Any], cursor: Cursor, call_id: str) -> Workflow[Any] | None:
-    phase = workflow.phases.get(current_name(workflow, cursor, cursor.phase or ""))
-    work = phase.works[ids.slot_of(call_id) % len(phase.works)] if phase and phase.works else None
-    return work.workflow if isinstance(work, Subflow) else None
 
 
 class _Replay:
@@ -160,6 +176,30 @@ class _Replay:
             return error.message
         return None
 
+    def child_workflow(self, event: ev.Event, call_id: str) -> Workflow[Any] | None:
+        """That of a phase's child, or of its agent's sub-agent. Only a function has the code of any other."""
+        if ids.depth_of(call_id) > 1:
+            call = self.cursor.calls.get(call_id)
+            return self._subagent(self.cursor, event, call.owner or "") if call else None
+        work = self._work(self.cursor, call_id)
+        return work.workflow if isinstance(work, Subflow) else None
+
+    def _work(self, cursor: Cursor, call_id: str) -> object:
+        phase = self._workflow.phases.get(self._name(cursor.phase))
+        return phase.works[ids.slot_of(call_id) % len(phase.works)] if phase and phase.works else None
+
+    def _subagent(self, cursor: Cursor, event: ev.Event, call_id: str) -> Workflow[Any] | None:
+        run, agent = cursor.calls.get(call_id), self._work(cursor, call_id)
+        if not (isinstance(run, ToolRun) and ids.depth_of(run.owner) == 1 and isinstance(agent, Agent)):
+            return None
+        context = self._context(cursor, event)
+        with suppress(ScaffoldError):  # The note then says that it was not checked.
+            offered = context.callback(
+                "tools", lambda: as_tools("tools", resolve(agent.tools, *context.arguments(run)))
+            )
+            return next((each.child for each in offered if isinstance(each, Tool) and each.name == run.name), None)
+        return None
+
     def _is_given(self, before: Cursor, update: ev.StateUpdated) -> bool:
         """Whether it is none of the phases' doing. The code of an agent that a function runs is out of reach."""
         call = before.calls.get(update.call or "")
@@ -172,7 +212,8 @@ class _Replay:
             decided = not before.round.active and payload.error.get("code") != "CRASH_LOOP"
             return before.state_version is not None and last and decided
         if (call := before.calls.get(getattr(payload, "call", None) or "")) and call.owner is not None:
-            self.functions.update([before.calls[call.owner].name] if not call.of_agent else [])
+            if not (call.of_agent or (call.kind == "subflow" and self._subagent(before, event, call.owner))):
+                self.functions.add(before.calls[call.owner].name)
             return False
         if isinstance(payload, (*_FIRST_STARTS, ev.AgentFailed, ev.ChildFailed)):
             new_prompt = isinstance(payload, ev.AgentStarted) and (payload.prompt or payload.edits) is not None
