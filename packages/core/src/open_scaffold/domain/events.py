@@ -578,6 +578,8 @@ class ToolRetried(Payload, frozen=True):
     error: dict[str, Any]
     attempt: int
     wake_at: datetime
+    subagent: bool = False
+    """The next attempt resumes the tool's child, where a function would be given the child's logged error."""
 
 
 class ChildStarted(Payload, frozen=True):

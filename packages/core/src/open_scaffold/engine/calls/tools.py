@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.retry import PROVIDER_RETRY, Retry
-from open_scaffold.domain.definitions.tools import Arguments, Tool, as_tools, by_name
+from open_scaffold.domain.definitions.tools import Tool, as_tools, by_name
 from open_scaffold.domain.definitions.work import Agent, return_type
 from open_scaffold.domain.errors import BudgetExceeded, ScaffoldError, StateError, ToolError, caused, describe, suggest
 from open_scaffold.domain.messages import File, Image, Part, Text, ToolCall
 from open_scaffold.domain.state import to_json
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import plain, store_undeclared, store_value
-from open_scaffold.engine.calls.context import context
 from open_scaffold.engine.calls.invoking import invoke
 from open_scaffold.engine.calls.steps import elapsed_ms
+from open_scaffold.engine.calls.subagents import run_subagent, stop_runaway
 from open_scaffold.engine.containment import contained
 from open_scaffold.engine.live.session import Session
 from open_scaffold.engine.machine import ids
@@ -84,15 +84,17 @@ async def run_tool(session: Session, run: ToolRun) -> Decision:
     agent = session.decision_context().work(run)
     began = time.perf_counter()
     retry: Retry | None = PROVIDER_RETRY  # until the tool itself runs, only reaching its server can be retried
+    is_subagent = False
     try:
         tool, keywords = _bind(await tools_of(session, agent, run), run.name, run.arguments)
         if run.decision is None and _may_have_changed(session, agent, run, tool) and _needs_approval(tool, keywords):
             return ask_approval(session.decision_context(), run, tool.spec.parameters, tool.approval_timeout)
-        retry = tool.retry
+        retry, is_subagent = tool.retry, tool.child is not None
         if tool.child is None:
             value = await invoke(session, run, tool.run, (), keywords, tool.timeout)
         else:
-            value = await invoke(session, run, _run_subagent, (tool, keywords), {}, tool.timeout)
+            stop_runaway(session, run, tool.child.name)
+            value = await invoke(session, run, run_subagent, (tool, keywords), {}, tool.timeout)
     except BudgetExceeded:
         raise
     except Exception as cause:
@@ -104,7 +106,7 @@ async def run_tool(session: Session, run: ToolRun) -> Decision:
         else:
             report(session.id, error, attempt, wake_at)
         if wake_at is not None:
-            return Decision(ev.ToolRetried(run.id, run.name, error.to_dict(), attempt, wake_at))
+            return Decision(ev.ToolRetried(run.id, run.name, error.to_dict(), attempt, wake_at, is_subagent))
         return _result(
             run, truncate_for_model(cause.message if isinstance(cause, ToolError) else error.message), True, began
         )
@@ -116,10 +118,6 @@ async def run_tool(session: Session, run: ToolRun) -> Decision:
         return _result(
             run, f"The tool ran, but its result cannot be stored: {truncate_for_model(describe(refusal))}", True, began
         )
-
-
-async def _run_subagent(tool: Tool, arguments: Arguments) -> Any:
-    return tool.run(await context().run(tool.child, arguments.record, key=tool.name))
 
 
 def _kept(session: Session, agent: Agent[Any], tool: Tool, value: Any) -> dict[str, Any]:

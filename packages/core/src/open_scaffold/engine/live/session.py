@@ -104,6 +104,8 @@ class Session:
         """Those of all the functions."""
         self.stopping_for: ScaffoldError | None = None
         """An error that no handler may see. The session fails with it once the work in flight has ended."""
+        self.self_calls: set[tuple[str, str]] = set()
+        """The tool calls, here or below, that run this same workflow as a sub-agent, by session and call."""
         self.listeners: list[Callable[[ev.Event, Cursor], None]] = []
         """The observer and the trace. Each is told of an event as it is emitted, with the cursor before it."""
         self.on_request: Callable[[AgentCall, ModelRequest], None] = lambda call, request: None

@@ -10,6 +10,7 @@ from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor, Outcome
 from open_scaffold.engine.machine.open_calls import StepCall
 from open_scaffold.engine.machine.rules.changes import begun, finished, unstarted, with_call, with_round, with_usage
+from open_scaffold.engine.machine.rules.functions import reopen
 
 
 def on_step_started(cursor: Cursor, started: ev.StepStarted, event_id: str) -> Cursor:
@@ -22,7 +23,9 @@ def on_step_completed(cursor: Cursor, completed: ev.StepCompleted, event_id: str
 
 def on_retried(cursor: Cursor, retried: ev.StepRetried | ev.ToolRetried, _: str) -> Cursor:
     call = cursor.calls[retried.call]
-    return with_call(cursor, replace(call, failures=call.failures + 1, wake_at=retried.wake_at))
+    if isinstance(retried, ev.ToolRetried) and retried.subagent:
+        cursor = reopen(cursor, call)
+    return with_call(cursor, replace(cursor.calls[call.id], failures=call.failures + 1, wake_at=retried.wake_at))
 
 
 def on_call_failed(cursor: Cursor, failed: ev.StepFailed | ev.AgentFailed | ev.ChildFailed, event_id: str) -> Cursor:
