@@ -1,7 +1,7 @@
-"""Random workflows, with loops, fan-outs, questions, sleeps, failures, tools, approvals and children.
+"""Random workflows, with loops, fan-outs, questions, sleeps, failures, tools, checks and children.
 
-Each attempt of a step or tool, and each model turn, is a unit with a name of its own. A unit tells a ledger when it
-runs, and puts its name into its result or error, so what ran can be compared with what a log says is finished.
+Each attempt of a step or tool, each model turn and each check is a unit with a name of its own. A unit tells a ledger
+when it runs, and puts its name into its result or error, so what ran can be compared with what a log says is finished.
 What a unit does depends on the state alone: every run of a plan ends the same way.
 A plan can be built at any version. The state counts its migrations, and a wrong count shows in the result.
 """
@@ -14,7 +14,20 @@ import anyio
 import msgspec
 from hypothesis import strategies as st
 
-from open_scaffold import ProviderError, Retry, agent, context, human, phase, step, subflow, tool, verify, workflow
+from open_scaffold import (
+    ProviderError,
+    Rejected,
+    Retry,
+    agent,
+    context,
+    human,
+    phase,
+    step,
+    subflow,
+    tool,
+    verify,
+    workflow,
+)
 from open_scaffold import events as ev
 from open_scaffold.providers import FunctionProvider, Reply, ToolCall
 from open_scaffold_testing import check_every_prefix
@@ -31,8 +44,10 @@ class Work:
     fails_on: int | None = None
     """The item that fails for good; 0 without a fan-out."""
     tools: tuple[str, ...] = ()
-    """Each is "free", "approved" or "denied"."""
+    """Each is "free", "approved", "denied", "updating", "final", or "delegating", which runs `child` as a sub-agent."""
     child: tuple["Stage", ...] = ()
+    checked: bool = False
+    """The agent's check makes a durable call, and rejects the first output."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +82,33 @@ BUSY_FAMILY = (Stage((Work("child", child=(Stage((Work("agent", tools=("approved
 """A child that is still at work long after it has asked, so a pause and an answer can both find it running."""
 
 
+def _delegating(*child, tools=("delegating",)):
+    return Stage((Work("agent", tools=tools, child=child),))
+
+
+ACTING = (
+    Stage((Work("agent", tools=("updating", "final", "updating"), checked=True),)),
+    Stage((Work("agent", fails_on=1, tools=("updating", "updating")),), items=2, parallel=2, handler="item"),
+    _delegating(Stage((Work(fails_on=0),))),
+)
+THREE_DEEP = (_delegating(_delegating(_delegating(_delegating(tools=("approved",))))),)
+SUBAGENTS = (_delegating(_delegating(tools=("approved", "updating")), tools=("delegating", "delegating")),)
+"""Sub-agents side by side, each with an open question and work in flight at once."""
+
+
+def random_acting_plan(random, depth=0):
+    """Agents with tool updates, final tools, checks and sub-agents."""
+
+    def acting(work):
+        kinds = ["updating", "updating", "final", "approved", *["delegating"] * 2 * (depth < 2)]
+        tools = tuple(random.choice(kinds) for _ in range(random.randint(1, 2 if depth else 3)))
+        child = random_acting_plan(random, depth + 1) if "delegating" in tools else ()
+        return Work("agent", work.flaky, work.fails_on, tools, child, random.choice([False, False, True]))
+
+    stage = _random_stage(random, 2)
+    return (replace(stage, works=tuple(map(acting, stage.works))),)
+
+
 def random_family(random):
     """A fan-out of children that ask questions."""
     inner = replace(_random_stage(random, 1), question=random.choice(["approval", "choice"]))
@@ -80,13 +122,15 @@ def random_plan(random, depth=0):
 
 def size(plan):
     """About how many calls and questions a run has. Checking every prefix costs the square of that."""
-    return sum(
-        stage.rounds * (1 + (stage.items or 1) * sum(1 + len(work.tools) + size(work.child) for work in stage.works))
-        for stage in plan
-    )
+
+    def of(work):
+        return 1 + len(work.tools) + 2 * work.checked + size(work.child) * (work.tools.count("delegating") or 1)
+
+    return sum(stage.rounds * (1 + (stage.items or 1) * sum(map(of, stage.works))) for stage in plan)
 
 
 plans = st.randoms(use_true_random=False).map(random_plan).filter(lambda plan: size(plan) <= 20)
+acting_plans = st.randoms(use_true_random=False).map(random_acting_plan).filter(lambda plan: size(plan) <= 14)
 
 
 def _random_stage(random, depth):
@@ -148,17 +192,18 @@ def check_not_stuck(info):
 
 def providers(ledger):
     async def model(request):
-        asked = json.loads(request.prompt)
+        asked = json.loads(request.messages[0].text)
         results = [message.text for message in request.messages if message.role == "tool"]
-        unit = f"<{asked['name']} turn {2 if results else 1}>"
+        turn = 1 + sum(message.role == "assistant" for message in request.messages)
+        unit = f"<{asked['name']} turn {turn}>"
         ledger(unit, None)
         await _dawdle(unit)
         if asked["tools"] and not results:
-            calls = [ToolCall(kind, {"name": f"{asked['name']} tool {n}"}) for n, kind in enumerate(asked["tools"])]
+            calls = [ToolCall(kind, {"input": f"{asked['name']} tool {n}"}) for n, kind in enumerate(asked["tools"])]
             return Reply(unit, tool_calls=calls)
         if asked["fails"]:
             raise ProviderError("REFUSED", unit)
-        return " ".join([unit, *results])
+        return " ".join([unit, *results, *["again"] * (request.messages[-1].role == "user" and turn > 1)])
 
     return {"fake": FunctionProvider(model)}
 
@@ -220,9 +265,22 @@ def _work(work, name, note, ledger, version):
     async def run(state, item=0):
         return await attempt(named(state, item), item == work.fails_on)
 
-    async def use(name: str) -> str:
+    async def use(input: str) -> str:
         """Do a unit of work."""
-        return await attempt(name)
+        return await attempt(input)
+
+    async def check(output):
+        name = re.match("<(.*?)>", output)[1].replace(" attempt", " try")
+        await context().call(attempt, f"{name} check", retry=_RETRY)
+        if not output.endswith("again"):
+            raise Rejected("Once more.")
+
+    def offered(kind):
+        if kind == "delegating":
+            return tool(build(work.child, ledger, name, version), name=kind, result=lambda child: _told(child["log"]))
+        update = (lambda result, draft: draft["log"].append(["tool", result, 0])) if kind == "updating" else None
+        asks = kind in ("approved", "denied")
+        return tool(use, name=kind, approval=asks, retry=_RETRY, update=update, final=kind == "final")
 
     def prompt(state, item=0):
         return json.dumps({"name": named(state, item), "tools": work.tools, "fails": item == work.fails_on})
@@ -234,8 +292,13 @@ def _work(work, name, note, ledger, version):
         return step(name, run=run, update=note, retry=_RETRY if work.flaky else None)
     if work.kind == "child":
         return subflow(build(work.child, ledger, name, version), input=named, update=note_child)
-    tools = [tool(use, name=kind, approval=kind != "free", retry=_RETRY) for kind in sorted(set(work.tools))]
-    return agent(name, model="fake:m", prompt=prompt, tools=tools, update=note)
+    tools = [offered(kind) for kind in sorted(set(work.tools))]
+    return agent(name, model="fake:m", prompt=prompt, tools=tools, update=note, check=check if work.checked else None)
+
+
+def _told(log):
+    """A sub-agent's units are found in its own log, so they are disguised in its parent's."""
+    return json.dumps(log).replace("<", "(").replace(">", ")")
 
 
 async def _dawdle(unit):
@@ -252,7 +315,8 @@ async def finished_units(runtime, session_id, stop=None):
     units, children, heard = [], {}, {}
     for event in await runtime.sessions.events(session_id, 0, stop):
         payload, (kind, _, verb) = event.payload, event.name.partition(":")
-        if kind in ("step", "agent", "tool") and verb in _ENDS_OF_UNITS:
+        repeats_a_unit = getattr(payload, "after", None) or getattr(payload, "tool", None) == "delegating"
+        if kind in ("step", "agent", "tool") and verb in _ENDS_OF_UNITS and not repeats_a_unit:
             units += re.findall("<.*?>", msgspec.json.encode(payload).decode())[:1]
         elif isinstance(payload, ev.ChildStarted):
             children[payload.call] = payload.session_id

@@ -5,6 +5,7 @@
     python -m tests.core.durability.kills 100 --disturbed    fan-outs of children, with deploys, pauses and forks too
     python -m tests.core.durability.kills 100 --worker       a worker, killed whenever it has finished some work
     python -m tests.core.durability.kills 100 --functions    durable functions, with deploys too
+    python -m tests.core.durability.kills 100 --acting       tool updates, final tools, checks and sub-agents
 
 Each victim is forked from this process, which has imported everything, so a kill costs little.
 """
@@ -262,10 +263,19 @@ def kills_in(tally):
     return sum(times for label, times in tally.items() if label.startswith("kills"))
 
 
-def at_random(folder, count, seed, tally):
+def any_plan(number, dice):
+    return flows.random_plan(dice) if number % 5 else flows.EVERYTHING
+
+
+def acting_plan(number, dice):
+    fixed = (flows.ACTING, flows.THREE_DEEP, flows.SUBAGENTS)
+    return fixed[number] if number < len(fixed) else flows.random_acting_plan(dice)
+
+
+def at_random(folder, count, seed, tally, choose_plan):
     for number in itertools.count():
         dice = random.Random(f"{seed}:{number}")
-        plan = flows.random_plan(dice) if number % 5 else flows.EVERYTHING
+        plan = choose_plan(number, dice)
         trial = Trial(folder, plan, anyio.run(unbroken, plan), tally)
         while not trial.ended:
             if (kills := kills_in(tally)) >= count:
@@ -337,7 +347,7 @@ def main():
     parser.add_argument("count", type=int, nargs="?", default=100)
     parser.add_argument("--seed", type=int, default=0)
     modes = parser.add_mutually_exclusive_group()
-    for mode in ("--every-write", "--disturbed", "--worker", "--functions"):
+    for mode in ("--every-write", "--disturbed", "--worker", "--functions", "--acting"):
         modes.add_argument(mode, action="store_true")
     options, tally = parser.parse_args(), Counter()
     with tempfile.TemporaryDirectory() as folder:
@@ -348,7 +358,7 @@ def main():
         elif options.disturbed or options.worker:
             in_families(folder, options.count, options.seed, tally, options.worker)
         else:
-            at_random(folder, options.count, options.seed, tally)
+            at_random(folder, options.count, options.seed, tally, acting_plan if options.acting else any_plan)
     print("| what | count |\n| --- | --- |")
     for label, times in sorted((+tally).items()):
         print(f"| {label} | {times} |")

@@ -198,8 +198,9 @@ def test_kills_lose_and_repeat_nothing(argument):
 
 
 @pytest.mark.timeout(900)
-def test_kills_lose_and_repeat_no_call_of_a_function():
-    command = [sys.executable, "-m", "tests.core.durability.kills", "10", "--functions"]
+@pytest.mark.parametrize("mode", ["--functions", "--acting"])
+def test_kills_lose_and_repeat_no_call_of_a_function_and_no_act_of_an_agent(mode):
+    command = [sys.executable, "-m", "tests.core.durability.kills", "10", mode]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "sessions that ended like an unbroken run" in done.stdout
