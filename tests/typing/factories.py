@@ -1,4 +1,4 @@
-"""Checked by strict mypy, not run. An ignore that is not needed is an error, so each one asserts a refusal."""
+"""Checked by mypy and pyright, not run. An ignore that is not needed is an error, so each one asserts a refusal."""
 
 from dataclasses import dataclass, field
 from typing import assert_type
@@ -40,7 +40,7 @@ assert_type(tagger, Agent[Post])
 assert_type(counter, Step[Post])
 assert_type(tool(len, approval=True), Tool)
 
-agent("untyped", model="m:1", prompt=lambda state: state["anything"])
+agent("untyped", model="m:1", prompt=lambda state: state["anything"])  # pyright: ignore[reportIndexIssue]
 agent("misspelt", model="m:1", state=Post, prompt=lambda post: post.topik)  # type: ignore[attr-defined]
 step("misspelt", state=Post, run=lambda post: post.tagz)  # type: ignore[attr-defined]
 agent("unknown", model="m:1", prompt="hi", retries=3)  # type: ignore[call-overload]

@@ -1,4 +1,4 @@
-"""Checked by strict mypy, not run. An ignore that is not needed is an error, so each one asserts a refusal."""
+"""Checked by mypy and pyright, not run. An ignore that is not needed is an error, so each one asserts a refusal."""
 
 import asyncio
 from dataclasses import dataclass

@@ -4,8 +4,15 @@ import sys
 from tests.support.needs import ROOT
 
 
-def test_a_type_checker_sees_into_the_factories_and_durable_calls():
-    files = ["tests/typing/factories.py", "tests/typing/functions.py"]
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", *files]
-    checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+def check(*command):
+    checked = subprocess.run([sys.executable, "-m", *command], cwd=ROOT, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout + checked.stderr
+
+
+def test_mypy_catches_each_mistake_and_nothing_else():
+    # With the same options as the lint, it reuses that run's cache.
+    check("mypy", *(f"tests/typing/{name}.py" for name in ("factories", "functions", "mistakes")))
+
+
+def test_pyright_catches_each_mistake_and_nothing_else():
+    check("basedpyright", "--project", "tests/typing", "--pythonpath", sys.executable)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any, TypeVar
 
+from open_scaffold.domain.definitions.work import Input, OtherInput
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import InvalidInput
 from open_scaffold.domain.results import WorkflowResult
@@ -25,8 +26,8 @@ logger = logging.getLogger("open_scaffold")
 
 
 async def run(
-    workflow: Workflow[S],
-    input: Any = None,
+    workflow: Workflow[S, Input],
+    input: Input | OtherInput = None,
     *,
     runtime: Runtime | None = None,
     observer: object = None,
@@ -74,8 +75,8 @@ async def resume(
 
 @asynccontextmanager
 async def execute(
-    workflow: Workflow[S],
-    input: Any = None,
+    workflow: Workflow[S, Input],
+    input: Input | OtherInput = None,
     *,
     runtime: Runtime | None = None,
     observer: object = None,

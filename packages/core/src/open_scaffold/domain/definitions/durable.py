@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import typing
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, Protocol, TypeVar, overload
 
 import attrs
 
@@ -15,7 +15,7 @@ from open_scaffold.domain.definitions.checks import is_async
 from open_scaffold.domain.definitions.parameters import arguments_type
 from open_scaffold.domain.definitions.phases import phase
 from open_scaffold.domain.definitions.updates import assign
-from open_scaffold.domain.definitions.work import return_type, step
+from open_scaffold.domain.definitions.work import Input, return_type, step
 from open_scaffold.domain.definitions.workflows import Workflow, workflow
 from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.state import from_json, thaw
@@ -31,12 +31,21 @@ class FunctionState(Generic[R]):
     output: R
 
 
+class Decorator(Protocol):
+    """`durable` with its settings given."""
+
+    @overload
+    def __call__(self, fn: Callable[[Input], Awaitable[R]], /) -> Workflow[FunctionState[R], Input]: ...
+    @overload
+    def __call__(self, fn: Callable[..., Awaitable[R]], /) -> Workflow[FunctionState[R]]: ...
+
+
+@overload
+def durable(fn: Callable[[Input], Awaitable[R]], /) -> Workflow[FunctionState[R], Input]: ...
 @overload
 def durable(fn: Callable[..., Awaitable[R]], /) -> Workflow[FunctionState[R]]: ...
 @overload
-def durable(
-    *, name: str | None = None, version: int = 1, budget: Budget | None = None
-) -> Callable[[Callable[..., Awaitable[R]]], Workflow[FunctionState[R]]]: ...
+def durable(*, name: str | None = None, version: int = 1, budget: Budget | None = None) -> Decorator: ...
 @factory
 def durable(
     fn: Callable[..., Awaitable[Any]] | None = None,

@@ -11,24 +11,24 @@ from pyrsistent import PVector, pvector
 from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import Duration, check_callback, check_count, check_instance, seconds
 from open_scaffold.domain.definitions.human import Question
-from open_scaffold.domain.definitions.work import Agent, S, Step, Subflow, Work
+from open_scaffold.domain.definitions.work import Agent, S, S_contra, Step, Subflow, Work
 from open_scaffold.domain.errors import DefinitionError, ScaffoldError
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class Phase(Generic[S]):
+class Phase(Generic[S_contra]):
     """The definition of a stage of a workflow, as `phase()` or `phase.terminal()` makes it."""
 
-    works: PVector[Work[S]] = attrs.field(factory=pvector)
-    for_each: Callable[[S], Iterable[Any]] | None = None
+    works: PVector[Work[S_contra]] = attrs.field(factory=pvector)
+    for_each: Callable[[S_contra], Iterable[Any]] | None = None
     parallel: int = 1
-    on_item_error: Callable[[ScaffoldError, S, Any], object] | None = None
+    on_item_error: Callable[[ScaffoldError, S_contra, Any], object] | None = None
     human: Question | None = None
-    on_response: Callable[[Any, S], object] | None = None
-    until: Callable[[S], object] | None = None
-    sleep: Duration | Callable[[S], Duration] | None = None
-    next: str | Callable[[S], str] | None = None
-    on_error: Callable[[ScaffoldError, S], str | None] | None = None
+    on_response: Callable[[Any, S_contra], object] | None = None
+    until: Callable[[S_contra], object] | None = None
+    sleep: Duration | Callable[[S_contra], Duration] | None = None
+    next: str | Callable[[S_contra], str] | None = None
+    on_error: Callable[[ScaffoldError, S_contra], str | None] | None = None
     failed: bool = False
 
     @property

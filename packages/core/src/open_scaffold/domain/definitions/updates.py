@@ -13,7 +13,7 @@ from open_scaffold.domain.definitions.checks import check_name
 class Assign:
     field: str
 
-    def __call__(self, value: object, draft: Any, item: object = None, /) -> None:
+    def __call__(self, value: Any, draft: Any, item: object = None, /) -> None:
         if issubclass(type(draft), MutableMapping):
             draft[self.field] = value
         else:
@@ -25,7 +25,7 @@ class Append:
     field: str
     each: bool = False
 
-    def __call__(self, value: object, draft: Any, item: object = None, /) -> None:
+    def __call__(self, value: Any, draft: Any, item: object = None, /) -> None:
         has_keys = issubclass(type(draft), MutableMapping)
         target = draft.setdefault(self.field, []) if has_keys else getattr(draft, self.field)
         if self.each:

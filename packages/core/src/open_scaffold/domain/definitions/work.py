@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, overload
 
 import attrs
 from pyrsistent import pvector
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import (
@@ -36,35 +36,44 @@ if TYPE_CHECKING:
     from open_scaffold.domain.definitions.workflows import Workflow
 
 S = TypeVar("S", default=Any)
+Output = TypeVar("Output", default=Any)
+Input = TypeVar("Input", default=Any)
+Child = TypeVar("Child", default=Any)
+# Work that was written for a class also serves a state that is a subclass of it.
+S_contra = TypeVar("S_contra", default=Any, contravariant=True)
+Output_co = TypeVar("Output_co", default=Any, covariant=True)
 
 # The `...` stands for the item, which is passed only under `for_each`.
 OfState = Callable[Concatenate[S, ...], Any]
 Update = Callable[Concatenate[Any, S, ...], object]
 Models = str | Sequence[str]
 PromptValue = str | Iterable[Message | Mapping[str, Any]] | Iterable[str | Part]
+Transcript = list[dict[str, Any]]
+OtherInput = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+"""What a workflow takes beside its `input` type: records in their JSON form, or nothing."""
 
 Callbacks = dict[str, tuple[Any, tuple[str, ...]]]
 """For each argument that may hold a function: what it holds, and what that is called with."""
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class Agent(Generic[S]):
+class Agent(Generic[S_contra, Output_co]):
     """The definition of a model call, as `agent()` makes it."""
 
     kind: ClassVar[str] = "agent"
     name: str
-    model: Models | OfState[S]
-    prompt: str | OfState[S] | None
-    system: str | OfState[S] | None
+    model: Models | OfState[S_contra]
+    prompt: str | OfState[S_contra] | None
+    system: str | OfState[S_contra] | None
     output: Any
-    update: Update[S] | None
-    options: Mapping[str, Any] | OfState[S]
-    tools: Iterable[ToolLike] | OfState[S]
+    update: Update[S_contra] | None
+    options: Mapping[str, Any] | OfState[S_contra]
+    tools: Iterable[ToolLike] | OfState[S_contra]
     max_turns: int
-    transcript: Update[S] | None
+    transcript: Update[S_contra] | None
     retry: Retry | None
-    timeout: float | OfState[S] | None
-    state: type[S] | None
+    timeout: float | OfState[S_contra] | None
+    state: type[S_contra] | None
     check: Callable[[Any], object] | None = None
     compact: Compact | None = None
 
@@ -85,17 +94,17 @@ class Agent(Generic[S]):
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class Step(Generic[S]):
+class Step(Generic[S_contra, Output_co]):
     """The definition of a call of plain Python, as `step()` makes it."""
 
     kind: ClassVar[str] = "step"
     name: str
-    run: OfState[S]
+    run: OfState[S_contra]
     output: Any
-    update: Update[S] | None
+    update: Update[S_contra] | None
     retry: Retry | None
     timeout: float | None
-    state: type[S] | None
+    state: type[S_contra] | None
     read_only: bool = False
 
     def callbacks(self) -> Callbacks:
@@ -103,14 +112,14 @@ class Step(Generic[S]):
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class Subflow(Generic[S]):
+class Subflow(Generic[S_contra]):
     """The definition of a child session, as `subflow()` makes it."""
 
     kind: ClassVar[str] = "subflow"
     workflow: Workflow[Any]
-    input: OfState[S] | None
-    update: Update[S] | None
-    state: type[S] | None
+    input: OfState[S_contra] | None
+    update: Update[S_contra] | None
+    state: type[S_contra] | None
 
     @property
     def name(self) -> str:
@@ -123,7 +132,8 @@ class Subflow(Generic[S]):
 Work = Agent[S] | Step[S] | Subflow[S]
 
 
-# Each factory has two overloads, without and with the item, so that a type checker can see into its lambdas.
+# A type checker sees into the lambdas only through overloads: with and without `output`, and each without and with the
+# item. Work that has an `update` and no `output` is a plain `Agent[S]` or `Step[S]`, which programs may assert.
 @overload
 def agent(
     name: str,
@@ -131,16 +141,33 @@ def agent(
     model: Models | Callable[[S], Models],
     prompt: str | Callable[[S], PromptValue] | None = None,
     system: str | Callable[[S], str | None] | None = None,
-    output: Any = str,
-    update: Callable[[Any, S], object] | None = None,
+    update: None = None,
     options: Mapping[str, Any] | Callable[[S], Mapping[str, Any]] | None = None,
     tools: Iterable[ToolLike] | Callable[[S], Iterable[ToolLike]] = (),
     max_turns: int = 50,
-    transcript: Callable[[Any, S], object] | None = None,
+    transcript: Callable[[Transcript, S], object] | None = None,
     retry: Retry | None = None,
     timeout: Duration | Callable[[S], Duration | None] | None = None,
     state: type[S] | None = None,
-    check: Callable[[Any], object] | None = None,
+    check: Callable[[str], object] | None = None,
+    compact: Compact | None = None,
+) -> Agent[S, str]: ...
+@overload
+def agent(
+    name: str,
+    *,
+    model: Models | Callable[[S], Models],
+    prompt: str | Callable[[S], PromptValue] | None = None,
+    system: str | Callable[[S], str | None] | None = None,
+    update: Callable[[str, S], object] | None = None,
+    options: Mapping[str, Any] | Callable[[S], Mapping[str, Any]] | None = None,
+    tools: Iterable[ToolLike] | Callable[[S], Iterable[ToolLike]] = (),
+    max_turns: int = 50,
+    transcript: Callable[[Transcript, S], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | Callable[[S], Duration | None] | None = None,
+    state: type[S] | None = None,
+    check: Callable[[str], object] | None = None,
     compact: Compact | None = None,
 ) -> Agent[S]: ...
 @overload
@@ -150,18 +177,55 @@ def agent(
     model: Models | Callable[[S, Any], Models],
     prompt: str | Callable[[S, Any], PromptValue] | None = None,
     system: str | Callable[[S, Any], str | None] | None = None,
-    output: Any = str,
-    update: Callable[[Any, S, Any], object] | None = None,
+    update: Callable[[str, S, Any], object] | None = None,
     options: Mapping[str, Any] | Callable[[S, Any], Mapping[str, Any]] | None = None,
     tools: Iterable[ToolLike] | Callable[[S, Any], Iterable[ToolLike]] = (),
     max_turns: int = 50,
-    transcript: Callable[[Any, S, Any], object] | None = None,
+    transcript: Callable[[Transcript, S, Any], object] | None = None,
     retry: Retry | None = None,
     timeout: Duration | Callable[[S, Any], Duration | None] | None = None,
     state: type[S] | None = None,
-    check: Callable[[Any], object] | None = None,
+    check: Callable[[str], object] | None = None,
     compact: Compact | None = None,
 ) -> Agent[S]: ...
+@overload
+def agent(
+    name: str,
+    *,
+    model: Models | Callable[[S], Models],
+    prompt: str | Callable[[S], PromptValue] | None = None,
+    system: str | Callable[[S], str | None] | None = None,
+    output: TypeForm[Output],
+    update: Callable[[Output, S], object] | None = None,
+    options: Mapping[str, Any] | Callable[[S], Mapping[str, Any]] | None = None,
+    tools: Iterable[ToolLike] | Callable[[S], Iterable[ToolLike]] = (),
+    max_turns: int = 50,
+    transcript: Callable[[Transcript, S], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | Callable[[S], Duration | None] | None = None,
+    state: type[S] | None = None,
+    check: Callable[[Output], object] | None = None,
+    compact: Compact | None = None,
+) -> Agent[S, Output]: ...
+@overload
+def agent(
+    name: str,
+    *,
+    model: Models | Callable[[S, Any], Models],
+    prompt: str | Callable[[S, Any], PromptValue] | None = None,
+    system: str | Callable[[S, Any], str | None] | None = None,
+    output: TypeForm[Output],
+    update: Callable[[Output, S, Any], object] | None = None,
+    options: Mapping[str, Any] | Callable[[S, Any], Mapping[str, Any]] | None = None,
+    tools: Iterable[ToolLike] | Callable[[S, Any], Iterable[ToolLike]] = (),
+    max_turns: int = 50,
+    transcript: Callable[[Transcript, S, Any], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | Callable[[S, Any], Duration | None] | None = None,
+    state: type[S] | None = None,
+    check: Callable[[Output], object] | None = None,
+    compact: Compact | None = None,
+) -> Agent[S, Output]: ...
 @factory
 def agent(
     name: str,
@@ -180,7 +244,7 @@ def agent(
     state: type[S] | None = None,
     check: Callable[[Any], object] | None = None,
     compact: Compact | None = None,
-) -> Agent[S]:
+) -> Agent[S, Any]:
     """Define a model call: `prompt(state)` goes to `model`, and `update(output, draft)` records the reply.
 
     `model`, `prompt`, `system`, `options`, `tools` and `timeout` may each be a value or a function of the state. Under
@@ -205,7 +269,8 @@ def agent(
         timeout: The longest that one attempt at a turn may take.
         state: The state's class. It lets a type checker see into the lambdas.
         check: `check(output)`, sync or async, may use `context()`. Raising `Rejected(reason)` sends the reason back to
-        the model, three times at most. compact: A `Compact`, to keep a long history within the model's window.
+            the model, three times at most.
+        compact: A `Compact`, to keep a long history within the model's window.
     """
     check_name("an agent", name)
     where = f"Agent {name!r}"
@@ -246,9 +311,8 @@ def agent(
 def step(
     name: str,
     *,
-    run: Callable[[S], Any],
-    output: Any = Any,
-    update: Callable[[Any, S], object] | None = None,
+    run: Callable[[S], Awaitable[Output]],
+    update: Callable[[Output, S], object] | None = None,
     retry: Retry | None = None,
     timeout: Duration | None = None,
     state: type[S] | None = None,
@@ -258,14 +322,59 @@ def step(
 def step(
     name: str,
     *,
-    run: Callable[[S, Any], Any],
-    output: Any = Any,
-    update: Callable[[Any, S, Any], object] | None = None,
+    run: Callable[[S], Output],
+    update: Callable[[Output, S], object] | None = None,
     retry: Retry | None = None,
     timeout: Duration | None = None,
     state: type[S] | None = None,
     read_only: bool = False,
 ) -> Step[S]: ...
+@overload
+def step(
+    name: str,
+    *,
+    run: Callable[[S, Any], Awaitable[Output]],
+    update: Callable[[Output, S, Any], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    state: type[S] | None = None,
+    read_only: bool = False,
+) -> Step[S]: ...
+@overload
+def step(
+    name: str,
+    *,
+    run: Callable[[S, Any], Output],
+    update: Callable[[Output, S, Any], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    state: type[S] | None = None,
+    read_only: bool = False,
+) -> Step[S]: ...
+@overload
+def step(
+    name: str,
+    *,
+    run: Callable[[S], Any],
+    output: TypeForm[Output],
+    update: Callable[[Output, S], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    state: type[S] | None = None,
+    read_only: bool = False,
+) -> Step[S, Output]: ...
+@overload
+def step(
+    name: str,
+    *,
+    run: Callable[[S, Any], Any],
+    output: TypeForm[Output],
+    update: Callable[[Output, S, Any], object] | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    state: type[S] | None = None,
+    read_only: bool = False,
+) -> Step[S, Output]: ...
 @factory
 def step(
     name: str,
@@ -277,7 +386,7 @@ def step(
     timeout: Duration | None = None,
     state: type[S] | None = None,
     read_only: bool = False,
-) -> Step[S]:
+) -> Step[S, Any]:
     """Define a call of plain Python that is as durable as a model call. Once its result is logged, it never reruns.
 
     Under a phase's `for_each`, `run` and `update` get the item as their last argument.
@@ -314,18 +423,18 @@ def step(
 
 @overload
 def subflow(
-    workflow: Workflow[Any],
+    workflow: Workflow[Child, Input],
     *,
-    input: Callable[[S], Any] | None = None,
-    update: Callable[[Any, S], object] | None = None,
+    input: Callable[[S], Input | OtherInput] | None = None,
+    update: Callable[[Child, S], object] | None = None,
     state: type[S] | None = None,
 ) -> Subflow[S]: ...
 @overload
 def subflow(
-    workflow: Workflow[Any],
+    workflow: Workflow[Child, Input],
     *,
-    input: Callable[[S, Any], Any] | None = None,
-    update: Callable[[Any, S, Any], object] | None = None,
+    input: Callable[[S, Any], Input | OtherInput] | None = None,
+    update: Callable[[Child, S, Any], object] | None = None,
     state: type[S] | None = None,
 ) -> Subflow[S]: ...
 @factory

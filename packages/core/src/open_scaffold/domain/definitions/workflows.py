@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Generic
+from typing import Any, Generic, Never, overload
 
 import attrs
 from pyrsistent import PMap, pmap
+from typing_extensions import TypeForm, TypeVar
 
 from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import (
@@ -22,7 +23,7 @@ from open_scaffold.domain.definitions.checks import (
 )
 from open_scaffold.domain.definitions.phases import Phase, phase
 from open_scaffold.domain.definitions.updates import Append, Assign
-from open_scaffold.domain.definitions.work import S, Subflow, Work
+from open_scaffold.domain.definitions.work import Input, S, Subflow, Work
 from open_scaffold.domain.errors import DefinitionError, InvalidInput, StateError, nearest, suggest
 from open_scaffold.domain.events import Style
 from open_scaffold.domain.state import (
@@ -37,9 +38,15 @@ from open_scaffold.domain.state import (
 )
 from open_scaffold.domain.usage import Budget
 
+Input_contra = TypeVar("Input_contra", default=Any, contravariant=True)
+DictState = TypeVar("DictState", bound=dict[Any, Any])
+
+Later = Callable[[S], Never]
+"""No real argument is one. mypy reads an argument that may be a function last, so `initial_state` alone decides `S`."""
+
 
 @attrs.frozen(kw_only=True, eq=False)
-class Workflow(Generic[S]):
+class Workflow(Generic[S, Input_contra]):
     """The definition of a workflow, as `workflow()` makes it."""
 
     name: str
@@ -102,24 +109,61 @@ def misfit(workflow: Workflow[Any], what: str, error: StateError) -> InvalidInpu
     return InvalidInput(f"The {what} does not fit workflow {workflow.name!r}: {error.message}")
 
 
-@factory
+# The values of a dict state declare no types, so its phases are not held to the ones that a checker would guess.
+@overload
+def workflow(
+    name: str,
+    *,
+    initial_state: DictState,
+    phases: Mapping[str, Phase[Any]] | None = None,
+    start_phase: str | None = None,
+    agent: Work[Any] | None = None,
+    until: Callable[[DictState], object] | None = None,
+    start: Callable[[Input, DictState], object] | None = None,
+    input: TypeForm[Input] = Any,
+    on_signal: Callable[[Any, DictState], object] | None = None,
+    max_steps: int | None = 10_000,
+    budget: Budget | None = None,
+    version: int = 1,
+    migrate: Callable[[Any, int], Any] | None = None,
+    renamed: Mapping[str, str] | None = None,
+) -> Workflow[DictState, Input]: ...
+@overload
 def workflow(
     name: str,
     *,
     initial_state: S,
-    phases: Mapping[str, Phase[Any]] | None = None,
+    phases: Mapping[str, Phase[S]] | Later[S] | None = None,
     start_phase: str | None = None,
-    agent: Work[Any] | None = None,
+    agent: Work[S] | Later[S] | None = None,
     until: Callable[[S], object] | None = None,
-    start: Callable[[Any, S], object] | None = None,
-    input: Any = Any,
+    start: Callable[[Input, S], object] | None = None,
+    input: TypeForm[Input] = Any,
     on_signal: Callable[[Any, S], object] | None = None,
     max_steps: int | None = 10_000,
     budget: Budget | None = None,
     version: int = 1,
     migrate: Callable[[Any, int], Any] | None = None,
     renamed: Mapping[str, str] | None = None,
-) -> Workflow[S]:
+) -> Workflow[S, Input]: ...
+@factory
+def workflow(
+    name: str,
+    *,
+    initial_state: S,
+    phases: Mapping[str, Phase[Any]] | Later[S] | None = None,
+    start_phase: str | None = None,
+    agent: Any | None = None,
+    until: Callable[[S], object] | None = None,
+    start: Callable[[Input, S], object] | None = None,
+    input: TypeForm[Input] = Any,
+    on_signal: Callable[[Any, S], object] | None = None,
+    max_steps: int | None = 10_000,
+    budget: Budget | None = None,
+    version: int = 1,
+    migrate: Callable[[Any, int], Any] | None = None,
+    renamed: Mapping[str, str] | None = None,
+) -> Workflow[S, Input]:
     """Define a workflow: a state, and the phases that change it.
 
     Give either `phases`, or one `agent` that repeats `until` the state says to stop.
@@ -160,7 +204,7 @@ def workflow(
     check_instance(where, "renamed", renamed, Mapping)
     if max_steps is not None:
         check_count(where, "max_steps", max_steps)
-    built = Workflow(
+    built: Workflow[S, Input] = Workflow(
         name=name,
         initial_state=_frozen_state(where, initial_state),
         phases=MappingProxyType(dict(phases)),

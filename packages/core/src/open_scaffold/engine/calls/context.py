@@ -30,7 +30,7 @@ from open_scaffold.domain.definitions.checks import (
 from open_scaffold.domain.definitions.human import Question
 from open_scaffold.domain.definitions.retry import Retry
 from open_scaffold.domain.definitions.tools import Tool
-from open_scaffold.domain.definitions.work import Agent, Step, Subflow, resolve, return_type
+from open_scaffold.domain.definitions.work import Agent, Input, OtherInput, Step, Subflow, resolve, return_type
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import InvalidInput, ScaffoldError, WorkflowError
 from open_scaffold.domain.state import from_json, thaw, to_json
@@ -228,9 +228,11 @@ class Context:
         )
 
     @overload
-    def run(self, work: Workflow[S], input: Any = None, *, key: object = None) -> Coroutine[Any, Any, S]: ...
+    def run(
+        self, work: Workflow[S, Input], input: Input | OtherInput = None, *, key: object = None
+    ) -> Coroutine[Any, Any, S]: ...
     @overload
-    def run(self, work: Agent[Any], input: Any = None, *, key: object = None) -> Coroutine[Any, Any, Any]: ...
+    def run(self, work: Agent[Any, T], input: Any = None, *, key: object = None) -> Coroutine[Any, Any, T]: ...
     def run(
         self, work: Agent[Any] | Workflow[Any], input: Any = None, *, key: object = None
     ) -> Coroutine[Any, Any, Any]:
