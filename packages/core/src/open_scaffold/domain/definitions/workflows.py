@@ -146,14 +146,14 @@ def workflow(
     migrate: Callable[[Any, int], Any] | None = None,
     renamed: Mapping[str, str] | None = None,
 ) -> Workflow[S, Input]: ...
-@factory
+@factory  # type: ignore[misc]
 def workflow(
     name: str,
     *,
     initial_state: S,
-    phases: Mapping[str, Phase[Any]] | Later[S] | None = None,
+    phases: Mapping[str, Phase[Any]] | None = None,
     start_phase: str | None = None,
-    agent: Any | None = None,
+    agent: Work[Any] | None = None,
     until: Callable[[S], object] | None = None,
     start: Callable[[Input, S], object] | None = None,
     input: TypeForm[Input] = Any,
