@@ -78,9 +78,9 @@ def build(program, ledger, name="generated", version=1):
             raise RuntimeError(unit)
         return unit
 
-    async def use(name: str) -> str:
+    async def use(input: str) -> str:
         """Do a unit of work, through a call of the tool's own."""
-        return await context().call(work, name)
+        return await context().call(work, input)
 
     clerk = agent("clerk", model="fake:m", tools=[tool(use, name=n, approval=True) for n in ("approved", "denied")])
 
