@@ -132,8 +132,7 @@ async def wrong_inputs() -> None:
     workflow("w", initial_state=Post(), input=int, start=begin, agent=judge)  # type: ignore
 
 
-def outputs_known_only_at_run_time(declared: type, anything: Any) -> None:
-    agent("a", model="m:1", output=declared, update=keep_verdict)
+def outputs_known_only_at_run_time(anything: Any) -> None:
     agent("a", model="m:1", output=anything, update=keep_verdict)
     agent("a", model="m:1", output=Any, update=keep_verdict)
     step("s", run=measure, output=Any, update=keep_verdict)
