@@ -19,6 +19,11 @@ TINY = Compact(tokens=200, model="fake:summary")
 HISTORY = [Message(["user", "assistant"][n % 2], f"{n} " + "word " * 40) for n in range(40)]
 
 
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
 class Narrow:
     """A model with a small window, which reads pages up to `pages`. It goes by the request alone."""
 
@@ -81,7 +86,8 @@ async def test_from_every_prefix_each_summary_is_paid_for_once(flow, pages):
     assert len(made) == 1 and made != {()}
 
 
-async def test_a_fan_out_shares_its_summaries_and_the_log_gives_every_request():
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+async def test_a_fan_out_shares_its_summaries_and_the_log_gives_every_request(anyio_backend):
     work = helper(prompt=lambda state, item: [*HISTORY, Message("user", item)], compact=SMALL)
     async with scripted(model := Narrow()) as runtime:
         await run(one_phase(run=work, for_each=lambda state: "abcdef", parallel=4), runtime=runtime, session_id="s")

@@ -44,6 +44,11 @@ def gpt(body):
 
 
 @pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
 def other():
     with model_host() as other:
         yield other
