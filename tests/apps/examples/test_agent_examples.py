@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from open_scaffold import Approve, Deny, open_runtime, resume, run
+from open_scaffold import Approve, Deny, ProviderError, open_runtime, resume, run
+from open_scaffold.providers import FunctionProvider
 from open_scaffold_examples import refund_chat as shop
 from open_scaffold_examples import research as study
 
@@ -68,6 +69,18 @@ async def test_research_outlives_a_failed_researcher_and_follows_the_edited_outl
     assert [review.good for review in report.reviews] == [False, True]
     assert [line for line in report.text.splitlines() if line.startswith("##")] == ["## Mine", "## Open questions"]
     assert 0 < result.usage.usd < 0.25
+
+
+async def test_research_keeps_its_findings_when_the_supervisor_fails():
+    def model(request):
+        if request.messages[-1].role == "tool":
+            raise ProviderError("AUTH_FAILED")
+        return study.reply(request)
+
+    options = {**study.runtime_options, "providers": {"script": FunctionProvider(model)}}
+    async with open_runtime(":memory:", **options) as runtime:
+        report = (await run(study.research, "bees", runtime=runtime)).state
+    assert (len(report.findings), report.gaps) == (3, ["What will bees be like in 2100? (AUTH_FAILED)"])
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,22 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from open_scaffold import ConfigError, DefinitionError, InvalidInput, ScaffoldError, Subflow, Workflow, open_runtime
+from open_scaffold import (
+    Agent,
+    ConfigError,
+    DefinitionError,
+    InvalidInput,
+    ScaffoldError,
+    Subflow,
+    Tool,
+    Workflow,
+    open_runtime,
+)
 from open_scaffold.services import suggest
 
 _FORMS = "A target is file.py, file.py:name or package.module:name."
@@ -28,8 +38,7 @@ class Loaded(NamedTuple):
 
     def only(self) -> Workflow[Any]:
         """The one workflow that is not merely a child of another."""
-        works = (work for each in self.workflows.values() for work in each.works)
-        children = {work.workflow for work in works if isinstance(work, Subflow)}
+        children = {child for each in self.workflows.values() for child in _descendants(each)}
         tops = {name: each for name, each in self.workflows.items() if each not in children}
         if len(tops) > 1:
             choices = ", ".join(f"{self.source}:{name}" for name in tops)
@@ -67,6 +76,17 @@ def runtime_options(targets: Iterable[Loaded], **given: Any) -> dict[str, Any]:
     for key, value in (item for target in targets for item in target.runtime_options.items()):
         merged[key] = {**merged.get(key, {}), **value} if isinstance(value, Mapping) else value
     return merged | {key: value for key, value in given.items() if value is not None}
+
+
+def _descendants(workflow: Workflow[Any]) -> Iterator[Workflow[Any]]:
+    """Its subflows and sub-agents, and theirs, as far as they are known without a state."""
+    children = [work.workflow for work in workflow.works if isinstance(work, Subflow)]
+    for work in workflow.works:
+        if isinstance(work, Agent) and not callable(work.tools):
+            children += [each.child for each in work.tools if isinstance(each, Tool) and each.child is not None]
+    for child in children:
+        yield child
+        yield from _descendants(child)
 
 
 def _workflows(module: ModuleType) -> dict[str, Workflow[Any]]:

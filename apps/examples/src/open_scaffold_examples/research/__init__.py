@@ -1,4 +1,4 @@
-"""Research under a budget: a planner, researchers side by side, an outline that a person edits, and a critic loop.
+"""Research under a budget: a supervisor starts researchers as tools, a person edits the outline, and a critic reviews.
 
     python -m open_scaffold_examples.research
     scaffold run open_scaffold_examples.research --input "tidal power"
@@ -10,7 +10,20 @@ A script plays the model, so no key is needed, and one researcher fails on purpo
 from dataclasses import dataclass, field
 from typing import Any
 
-from open_scaffold import Budget, Price, ScaffoldError, agent, append, assign, human, phase, subflow, workflow
+from open_scaffold import (
+    Budget,
+    Price,
+    Rejected,
+    ScaffoldError,
+    agent,
+    append,
+    assign,
+    context,
+    human,
+    phase,
+    tool,
+    workflow,
+)
 from open_scaffold.providers import FunctionProvider
 from open_scaffold_examples.research.script import reply
 
@@ -78,6 +91,24 @@ def note_gap(error: ScaffoldError, report: Report, question: str) -> None:
     report.gaps.append(f"{question} ({error.code})")
 
 
+def assignment(report: Report) -> str:
+    return "\n".join([f"Topic: {report.topic}", *(f"Question: {question}" for question in report.questions)])
+
+
+def has_findings(gaps: list[str]) -> None:
+    if not context().state.findings:
+        raise Rejected("Nothing has been found yet. Ask a researcher first.")
+
+
+def make_do(error: ScaffoldError, report: Report) -> str:
+    """If the supervisor fails, the report is written from what its researchers had found."""
+    answered = {finding.question for finding in report.findings}
+    for question in report.questions:
+        if question not in answered:
+            note_gap(error, report, question)
+    return "outline"
+
+
 def after_review(report: Report) -> str:
     return "done" if report.reviews[-1].good or len(report.reviews) >= MAX_DRAFTS else "write"
 
@@ -90,6 +121,26 @@ planner = agent(
     prompt=lambda report: report.topic,
     output=list[str],
     update=assign("questions"),
+)
+# Each call is a child session. It shares the budget, and its failure is an error that the supervisor is told of.
+ask_researcher = tool(
+    inquiry,
+    name="ask_researcher",
+    description="Start a researcher on one question. Several can work at once.",
+    update=append("findings"),
+)
+supervisor = agent(
+    "supervisor",
+    state=Report,
+    model=MODEL,
+    system="Have researchers answer these questions, and follow up where an answer is thin. "
+    "Then list the questions that are still unanswered, each with the reason.",
+    prompt=assignment,
+    tools=[ask_researcher],
+    max_turns=5,
+    output=list[str],
+    check=has_findings,
+    update=assign("gaps"),
 )
 outliner = agent(
     "outliner",
@@ -125,13 +176,7 @@ research = workflow(
     budget=Budget(usd=0.25),
     phases={
         "plan": phase(run=planner, next="research"),
-        "research": phase(
-            run=subflow(inquiry, input=lambda report, question: question, update=append("findings")),
-            for_each=lambda report: report.questions,
-            parallel=4,
-            on_item_error=note_gap,
-            next="outline",
-        ),
+        "research": phase(run=supervisor, on_error=make_do, next="outline"),
         "outline": phase(
             run=outliner,
             human=human.form("Edit the outline.", output=Outline, initial=lambda report: report.outline),
