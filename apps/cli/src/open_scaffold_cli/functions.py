@@ -8,7 +8,7 @@ from typing import Any
 
 from open_scaffold import Event, Runtime, SessionInfo
 from open_scaffold import events as ev
-from open_scaffold_cli.live.story import called_name, cause_text, has_timed_out, work_name
+from open_scaffold_cli.live.story import called_name, cause_text, has_timed_out, is_subagent, work_name
 from open_scaffold_cli.options import command_line
 from open_scaffold_cli.output import console, highlighted_json, say
 from open_scaffold_cli.stored import PAGE
@@ -56,7 +56,8 @@ class CallTree:
     def _open(self, id: str, event: Event) -> None:
         match payload := event.payload:
             case ev.StepCalled(owner=owner_id):
-                name = called_name(payload)
+                tool = self._rows[owner_id].name if owner_id in self._rows else None
+                name = f"sub-agent {payload.name}" if is_subagent(payload, tool) else called_name(payload)
                 self._listed.update(each for each in (owner_id, id) if each == id or each in self._rows)
             case ev.StepStarted():
                 name, owner_id = work_name(payload), ""

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from msgspec import json
+from msgspec import UNSET, json
+from msgspec.structs import replace
 from rich.text import Text
 
 from open_scaffold import Event, InputRequest, Usage
@@ -46,6 +47,10 @@ class Call:
     note: str = ""
     fraction: float | None = None
     usage: Usage = field(default_factory=Usage)
+    model: str = ""
+    """The model that an agent's latest turn went to."""
+    first_choice: str = ""
+    tool: str | None = None
 
 
 @dataclass
@@ -73,6 +78,14 @@ class Story:
         self._asked: dict[str, tuple[ev.StepCalled, str]] = {}
         """The open durable calls, each with its owner's path."""
         self._questions: dict[str, InputRequest] = {}
+        self._subagents: dict[str, str] = {}
+        """For each sub-agent, the tool call that it is. The two are shown as one."""
+
+    @property
+    def in_flight(self) -> list[Call]:
+        """A sub-agent's row gives way to those of the agents that speak within it."""
+        spoken_for = {self._subagents.get(id.partition("/")[0]) for id in self.calls if "/" in id}
+        return [call for id, call in self.calls.items() if id not in spoken_for]
 
     @property
     def wake_at(self) -> datetime | None:
@@ -83,9 +96,9 @@ class Story:
         payload = event.payload
         if used := getattr(payload, "usage", None):
             self.usage += used
-            if call := self.calls.get(payload.call):
+            if call := self.calls.get(self._subagents.get(payload.call, payload.call)):
                 call.usage += used
-        return [*self._of_work(event), *self._of_session(event)]
+        return [*self._of_work(event), *self._of_agent(event), *self._of_session(event)]
 
     def _of_session(self, event: Event) -> Iterator[Line]:
         match payload := event.payload:
@@ -99,6 +112,7 @@ class Story:
                 yield from self._end_fanout()
                 self.calls.clear()
                 self._asked.clear()
+                self._subagents.clear()
             case ev.FanoutStarted():
                 self.fanout = Fanout(len(payload.items), payload.width)
             case ev.TimerStarted(wake_at):
@@ -145,6 +159,10 @@ class Story:
             case ev.StepCalled(id):
                 owner = self.calls.get(payload.owner)
                 self._asked[id] = payload, owner.path if owner else ""
+                if owner and is_subagent(payload, owner.tool):
+                    self._subagents[id] = payload.owner
+            case ev.ChildStarted(id) | ev.ChildCompleted(id) | ev.ChildFailed(id) if id in self._subagents:
+                self._forget(id)  # Its tool's line says how it ended.
             case ev.StepWaiting(id) if id in self.calls:
                 self.calls[id].note = "waiting"
             case ev.StepCancelled(id):
@@ -161,7 +179,7 @@ class Story:
                 call = self._finish(payload)
                 if self._lists_items:
                     yield _line("→", "yellow", call.name, "timed out, so the default")
-            case ev.AgentStarted() | ev.AgentContinued() | ev.StepStarted() | ev.ChildStarted():
+            case ev.StepStarted() | ev.ChildStarted():
                 call = self._call(payload)
                 call.note, call.pieces, call.thinking = "", [], []
             case ev.Delta():
@@ -172,22 +190,14 @@ class Story:
             case ev.Progress():
                 if owner := self.calls.get(payload.call) or self.calls.get(payload.call.partition("/")[0]):
                     owner.fraction, owner.note = payload.fraction, payload.message
-            case ev.AgentReplied():
-                call = self._call(payload)
-                call.pieces, call.thinking = [], []
-                if payload.feedback:
-                    yield _line("↻", "yellow", call.name, f"output sent back: {brief(payload.feedback)}")
-                elif payload.text.strip() and self._lists_items:
-                    yield _line("·", "dim", call.name)
-                    yield Quote(payload.text)
             case ev.AgentRetried() | ev.StepRetried() | ev.ToolRetried():
                 call = self._call(payload)
                 call.note, call.pieces, call.thinking = "waiting to try again", [], []
-                yield _line("↻", "yellow", call.name, f"attempt {payload.attempt} failed: {cause_text(payload.error)}")
+                yield _line("↻", "yellow", call.name, _retry_text(call, payload))
             case ev.AgentFailed() | ev.StepFailed() | ev.ChildFailed():
                 call = self._finish(payload, failed=True)
                 yield _line("✗", "red", call.name, cause_text(payload.error))
-            case ev.AgentCompleted() | ev.StepCompleted():
+            case ev.StepCompleted():
                 call = self._finish(payload)
                 if self._lists_items:
                     yield from completion_lines(call.name, payload, call.usage)
@@ -201,12 +211,52 @@ class Story:
                 agent = self._asked.get(payload.call.rsplit(".", 2)[0])
                 path = f"{agent[1]}{agent[0].name}{_WITHIN}" if agent else ""
                 name = f"{path}{payload.tool}({_arguments(payload.arguments)})"
-                self.calls[payload.call] = Call(name, f"{path}{payload.tool}{_WITHIN}")
+                self.calls[payload.call] = Call(name, f"{path}{payload.tool}{_WITHIN}", tool=payload.tool)
             case ev.ToolResult():
-                name = self.calls.pop(payload.call, Call(payload.tool)).name
+                call = self.calls.pop(payload.call, Call(payload.tool))
                 result = brief(payload.content, 70) if isinstance(payload.content, str) else "text and images"
                 if payload.is_error or self._lists_items:
-                    yield _line("⚙", "red" if payload.is_error else "blue", name, f"→ {result}")
+                    yield _line(
+                        "⚙",
+                        "red" if payload.is_error else "blue",
+                        call.name,
+                        joined(f"→ {result}", usage_text(call.usage)),
+                    )
+
+    def _of_agent(self, event: Event) -> Iterator[Line]:
+        match payload := event.payload:
+            case ev.AgentStarted() | ev.AgentContinued():
+                call = self._call(payload)
+                call.model, call.first_choice = payload.model, next(iter(payload.models), payload.model)
+                call.note, call.pieces, call.thinking = _stand_in(call, None), [], []
+            case ev.AgentReplied():
+                call = self._call(payload)
+                call.pieces, call.thinking = [], []
+                if payload.feedback:
+                    yield _line("↻", "yellow", call.name, f"output sent back: {brief(payload.feedback)}")
+                # An output that has yet to pass its check is shown only once it has.
+                elif payload.output is UNSET and payload.text.strip() and self._lists_items:
+                    yield _line("·", "dim", call.name, _stand_in(call, payload.model))
+                    yield Quote(payload.text)
+                call.model = payload.model or call.model
+            case ev.AgentChecking(owner=owner):
+                call = self._call(replace(payload, call=owner))
+                call.note = ""
+                self.calls[payload.call] = Call(f"{call.path}check", f"{call.path}check{_WITHIN}")
+            case ev.AgentChecked(rejected=rejected):
+                name = self.calls.get(payload.call, Call(f"{payload.agent}{_WITHIN}check")).name
+                self._forget(payload.call)
+                if rejected is not None:
+                    yield _line("↻", "yellow", name, brief(rejected, 160))
+                elif payload.error is None and self._lists_items:  # An error gets its line when the agent fails.
+                    yield _line("✓", "green", name, "passed")
+            case ev.AgentCompacted() if self._lists_items:
+                summary = f"{count(payload.count, 'message')} summed up by {brief(payload.model)}"
+                yield _line("·", "dim", self._call(payload).name, joined(summary, usage_text(payload.usage)))
+            case ev.AgentCompleted():
+                call = self._finish(payload)
+                if self._lists_items:
+                    yield from completion_lines(call.name, payload, call.usage, _stand_in(call, payload.model))
 
     @property
     def _lists_items(self) -> bool:
@@ -217,6 +267,8 @@ class Story:
             if payload.call in self._asked:
                 called, path = self._asked[payload.call]
                 call = Call(path + called_name(called), f"{path}{called.name}{_WITHIN}")
+            elif tool := self.calls.get(self._subagents.get(payload.call.partition("/")[0], "")):
+                call = Call(f"{tool.name}{_WITHIN}{work_name(payload)}")
             else:
                 name = work_name(payload)
                 call = Call(name, "" if self.is_function else name + _WITHIN)
@@ -267,6 +319,11 @@ def called_name(called: ev.StepCalled) -> str:
     return f"{called.name}({brief(called.arguments, 50)})"
 
 
+def is_subagent(called: ev.StepCalled, tool: str | None) -> bool:
+    """Whether the tool that makes this call is itself the child. Such a call is keyed by the tool's name."""
+    return called.kind == "subflow" and called.arguments == f'key="{tool}"'
+
+
 def has_timed_out(completed: ev.StepCompleted) -> bool:
     """Whether this is a `receive` that gave its default."""
     return bool(completed.shape == {"timedOut": True})
@@ -281,8 +338,26 @@ def dropped_text(dropped: ev.SignalDropped) -> str:
     return f"{brief(dropped.value, 60)}: {brief(dropped.error.get('message', ''), 160)}"
 
 
-def completion_lines(name: str, payload: ev.AgentCompleted | ev.StepCompleted, usage: Usage | None) -> Iterator[Line]:
-    cost = joined(duration(payload.duration_ms / 1000) if payload.duration_ms else "", usage_text(usage))
+def _stand_in(call: Call, answered: str | None) -> str:
+    """A model is named only where it is not the agent's first choice."""
+    model = answered or call.model
+    return "" if model == call.first_choice else f"by {brief(model)}"
+
+
+def _retry_text(call: Call, retried: ev.AgentRetried | ev.StepRetried | ev.ToolRetried) -> str:
+    cause = cause_text(retried.error)
+    match retried:
+        case ev.AgentRetried(fallback=True):
+            return f"{brief(call.model) or 'its model'} failed, so the next model takes the turn: {cause}"
+        case ev.AgentRetried(window=int(window)):
+            return f"the request was too long, so it is compacted to {count(window, 'token')}"
+    return f"attempt {retried.attempt} failed: {cause}"
+
+
+def completion_lines(
+    name: str, payload: ev.AgentCompleted | ev.StepCompleted, usage: Usage | None, source: str = ""
+) -> Iterator[Line]:
+    cost = joined(source, duration(payload.duration_ms / 1000) if payload.duration_ms else "", usage_text(usage))
     if isinstance(payload, ev.AgentCompleted) and isinstance(payload.output, str):
         yield _line("✓", "green", name, cost)
         yield Quote(payload.output)

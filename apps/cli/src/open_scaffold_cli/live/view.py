@@ -94,8 +94,8 @@ class View:
         return quoted
 
     def _in_flight(self) -> Iterator[RenderableType]:
-        story = self.story
-        shown = list(islice(story.calls.values(), min(_SHOWN_CALLS, max(1, (self.console.height - 5) // 2))))
+        story, calls = self.story, self.story.in_flight
+        shown = list(islice(calls, min(_SHOWN_CALLS, max(1, (self.console.height - 5) // 2))))
         room = max(1, min(12, (self.console.height - 5) // max(len(shown), 1) - 1))
         for call in shown:
             heading = Text.assemble("  ", self._spinning(), " ", brief(call.name))
@@ -103,7 +103,7 @@ class View:
                 heading.append_text(Text.assemble("  ", _bar(call.fraction), f" {call.fraction:.0%}"))
             yield _unbroken(heading.append(f"  {brief(call.note)}", "dim"))
             yield from self._tail(call, room)
-        if more := len(story.calls) - len(shown):
+        if more := len(calls) - len(shown):
             yield styled((f"    and {more:,} more", "dim"))
         if (fanout := story.fanout) and fanout.total:
             failed = f"  {len(fanout.failed):,} failed" if fanout.failed else ""

@@ -72,6 +72,8 @@ class Index:
         self._crashed: ev.WorkflowCrashed | None = None
         self._awaited: dict[str, list[str]] = {}
         """The names of the signals that each call last waited for."""
+        self._streams: dict[str, tuple[str, int, int]] = {}
+        """The call, turn and attempt whose text each span last showed."""
         self._style = "phases"
         self._time: datetime | None = None
         self._passages: list[tuple[int, str | None, str]] = []
@@ -163,6 +165,15 @@ class Index:
                 self._awaited[span.key] = [name]
             case ev.ChildWaiting(signals=names):
                 self._awaited[span.key] = names
+            case ev.StepCalled(kind="subflow", owner=owner, arguments=arguments) if owner in self.by_key:
+                if arguments == f'key="{self.by_key[owner].name}"':  # A sub-agent's arguments are its tool's.
+                    span.arguments = None
+            case ev.AgentChecking(call=call):
+                self.by_key[call] = span  # What a check spends or waits for is its agent's.
+            case ev.TextDelta() as text:
+                # A child passes up only its text, so nothing else says that an earlier reply is over or void.
+                if self._streams.get(span.key) != (stream := (text.call, text.turn, text.attempt)):
+                    self._streams[span.key], span.preview = stream, span.preview[-len(text.delta) :]
             case ev.StepCancelled():
                 for later in self.spans[bisect_left(self.spans, span.start, key=attrgetter("start")) :]:
                     if later.ended_at is None and span.start in later.lineage:

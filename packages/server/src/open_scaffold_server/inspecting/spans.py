@@ -51,6 +51,10 @@ class Span(msgspec.Struct, rename="camel"):
     """Those of a durable call, for people to read."""
     lineage: list[int] = []
     """The `start` of each span that it lies within, outermost first."""
+    fallback: str | None = None
+    """The model that an agent's latest turn went to, where that is not its first choice."""
+    rejections: int = 0
+    summaries: int = 0
 
     def begin_period(self, time: datetime) -> None:
         if self.periods:  # one that is still open was cut short by a crash, at an unknown time
@@ -75,6 +79,8 @@ def span_key(event: Event) -> str | None:
         return payload.call or "timer"
     if isinstance(payload, ev.SignalDropped):
         return f"dropped:{event.position}"
+    if isinstance(payload, ev.AgentChecking | ev.AgentChecked):  # A verdict is read beside the reply that it is about.
+        return payload.call.rsplit(".", 2)[0]
     call: str | None = getattr(payload, "call", None)
     return call and call.partition("/")[0]
 
@@ -110,6 +116,10 @@ def advance(span: Span, event: Event) -> None:
     span.stop = event.position + 1
     if usage := getattr(payload, "usage", None):
         span.usage = usage if span.usage is None else span.usage + usage
+    if isinstance(payload, ev.AgentStarted | ev.AgentContinued):
+        span.fallback = payload.model if payload.models and payload.model != payload.models[0] else None
+    elif isinstance(payload, ev.AgentReplied | ev.AgentCompleted):
+        span.fallback = payload.model or span.fallback
     match payload:
         case ev.StepCalled(arguments=arguments):
             span.status, span.ended_at, span.arguments = "running", None, _brief(arguments)
@@ -130,6 +140,16 @@ def advance(span: Span, event: Event) -> None:
             span.status = "waiting"
             span.end_period(event.timestamp)
         case ev.AgentReplied():  # its tools have spans of their own
+            span.end_period(event.timestamp)
+        case ev.AgentChecking():
+            span.status, span.ended_at, span.preview = "running", None, "being checked"
+            span.begin_period(event.timestamp)
+        case ev.AgentChecked(rejected=rejected):
+            span.preview = _brief(rejected or "")
+            span.rejections += rejected is not None
+            span.end_period(event.timestamp)
+        case ev.AgentCompacted():
+            span.summaries += 1
             span.end_period(event.timestamp)
         case ev.TextDelta(delta=delta):
             span.preview = (span.preview + delta)[-_PREVIEW:]

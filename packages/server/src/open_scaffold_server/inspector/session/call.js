@@ -15,6 +15,7 @@ const RECENT_MESSAGES = 4;
 const RECENT_BLOCKS = 100;
 const MOST_SIDE_BY_SIDE = 6;
 const UNSHOWN = new Set(["state:updated", "child:progressed", "child:waiting", "child:resumed", "child:signalled"]);
+const isTurn = ({ name }) => name === "agent:started" || name === "agent:continued";
 
 /** `together` are the calls that were in flight side by side. They are shown in place of `span`, if there are several. */
 export function Call({ id, span, together, position, onPick, onFork }) {
@@ -62,7 +63,7 @@ function Story({ id, span, position, folded }) {
   }
   const [events = [], error] = useLoad(readOn, [stop]);
   const blocks = toBlocks(events.filter((event) => event.position < position));
-  const lastTurn = !folded && blocks.findLast((block) => block.payload.model);
+  const lastTurn = !folded && blocks.findLast(isTurn);
   const story = useStuckToEnd(span.status === "running");
   return html`
     <div class="padded story" ref=${story}>
@@ -89,17 +90,25 @@ function useStuckToEnd(streaming) {
 function toBlocks(events) {
   let blocks = [];
   const streams = new Map();
+  const latestText = new Map();
   for (const event of events) {
     const { name, payload } = event;
     if (name.endsWith(":delta") && "delta" in payload) {
       const key = `${name} ${payload.call} ${payload.turn} ${payload.attempt}`;
       if (!streams.has(key)) blocks.push(streams.set(key, { ...event, text: "", streaming: true }).get(key));
-      streams.get(key).text += payload.delta;
+      const [stream, before] = [streams.get(key), latestText.get(payload.call)];
+      stream.text += payload.delta;
+      // A child passes up only its text, so only more text says that a reply was void, or was not its last.
+      if (before && payload.call.includes("/")) {
+        if (before.payload.turn !== payload.turn) Object.assign(before, { streaming: false, earlier: true });
+        else if (before.payload.attempt !== payload.attempt) Object.assign(before, { streaming: false, void: true });
+      }
+      if (name === "text:delta") latestText.set(payload.call, stream);
     } else if (!UNSHOWN.has(name)) {
       if (/^(agent|child):/.test(name)) {
         const replied = name === "agent:replied" || name === "agent:completed";
         for (const stream of streams.values())
-          Object.assign(stream, { streaming: false, void: !replied && name.startsWith("agent:") });
+          Object.assign(stream, { streaming: false, void: stream.void || (!replied && name.startsWith("agent:")) });
         if (replied) blocks = blocks.filter((block) => block.name !== "text:delta" || block.void);
         streams.clear();
       }
@@ -111,10 +120,31 @@ function toBlocks(events) {
             streams.delete(key);
           }
       if (name === "progress:updated" && blocks.at(-1)?.name === name) blocks.pop();
-      blocks.push(event);
+      blocks.push(name.startsWith("agent:") ? amongTurns(blocks, event) : event);
     }
   }
   return blocks;
+}
+
+/** The block for an agent's event. It amends the earlier blocks that the event bears on. */
+function amongTurns(blocks, event) {
+  const { name, payload } = event;
+  const turn = blocks.findLast(isTurn);
+  const reply = blocks.findLast((block) => block.name === "agent:replied");
+  // A summary was asked for in place of that turn, so the turn's prompt was never sent.
+  if (name === "agent:compacted" && turn) blocks.splice(blocks.lastIndexOf(turn), 1);
+  if (name === "agent:checking" || name === "agent:checked")
+    if (blocks.at(-1)?.name === "agent:checking") blocks.pop();
+  if (name === "agent:checked" && reply && "output" in reply.payload) reply.void = payload.rejected != null;
+  return { ...event, model: payload.model ?? turn?.payload.model };
+}
+
+function failureLabel({ name, payload, model }) {
+  if (name === "signal:dropped") return `Dropped ${brief(payload.value, 80)}`;
+  if (name === "agent:checked") return "The check failed";
+  if (payload.fallback) return `${visible(model ?? "")} failed, so the next model takes the turn`;
+  if (payload.window != null) return `Too long, so it is compacted to ${count(payload.window, "token")}`;
+  return name.endsWith(":retried") ? "Failed, and is tried again" : "Failed";
 }
 
 const Part = ({ label, note, style, children }) =>
@@ -125,7 +155,7 @@ const Part = ({ label, note, style, children }) =>
 
 function Block({ id, span, event, open }) {
   const { name, payload } = event;
-  const figures = [payload.durationMs && duration(payload.durationMs), spent(payload.usage)]
+  const figures = [payload.usage && event.model && visible(event.model), payload.durationMs && duration(payload.durationMs), spent(payload.usage)]
     .filter(Boolean)
     .join(" · ");
   const part = (label, value, note = figures) => html`<${Part} ...${{ label, note }}><${Value} value=${value} /><//>`;
@@ -137,16 +167,16 @@ function Block({ id, span, event, open }) {
   if (event.text !== undefined) {
     const note = event.void ? "discarded" : payload.call.includes("/") ? payload.agent : "";
     return html`<${Part}
-      label=${name === "text:delta" ? "Reply" : "Thinking"}
+      label=${name !== "text:delta" ? "Thinking" : event.earlier ? "Earlier reply" : "Reply"}
       note=${note}
-      style=${classes(name === "text:delta" ? "assistant" : "thinking", event.void && "void")}
+      style=${classes(name === "text:delta" ? !event.earlier && !event.void && "assistant" : "thinking", event.void && "void")}
     >
       <${Text} class=${event.streaming && "streaming"} text=${event.text} most=${Infinity} />
     <//>`;
   }
   if (payload.error)
     return html`<${Part}
-      label=${name === "signal:dropped" ? `Dropped ${brief(payload.value, 80)}` : name.endsWith(":retried") ? "Failed, and is tried again" : "Failed"}
+      label=${failureLabel(event)}
       note=${payload.error.code}
       style="error"
       ><${Failure} error=${payload.error} open=${name.endsWith(":failed")}
@@ -156,15 +186,24 @@ function Block({ id, span, event, open }) {
     case "agent:continued":
       return html`<${Turn} id=${id} event=${event} attempt=${attempt} open=${open} />`;
     case "agent:replied":
+      if ("output" in payload)
+        return prose(event.void ? "Rejected reply" : "Proposed reply", payload.text, figures, event.void && "void");
       return html`
         <${Part} label="Reply" note=${figures} style="assistant"
           ><${Content} content=${payload.text ?? ""} calls=${payload.toolCalls}
         /><//>
         ${payload.feedback && prose("Sent back", payload.feedback, "", "error")}
       `;
+    case "agent:checking":
+      return html`<p class="muted">Being checked from ${moment(event.timestamp)}</p>`;
+    case "agent:checked":
+      if (payload.rejected != null) return prose("Sent back by the check", payload.rejected, figures, "error");
+      return html`<p class="muted">Passed its check</p>`;
+    case "agent:compacted":
+      return prose(`Summary of ${count(payload.count, "message")}`, payload.summary, figures);
     case "agent:completed":
       return html`
-        ${prose("Reply", payload.output, figures, "assistant")}
+        ${prose(payload.after === "tool" ? "Output, from a final tool" : "Reply", payload.output, figures, "assistant")}
         ${
           payload.text &&
           html`<details>
@@ -176,7 +215,7 @@ function Block({ id, span, event, open }) {
     case "step:started":
       return html`<p class="muted">Started ${moment(event.timestamp)} ${attempt}</p>`;
     case "step:called":
-      return payload.arguments ? prose("Called with", payload.arguments) : null;
+      return payload.arguments && span.arguments !== null ? prose("Called with", payload.arguments) : null;
     case "step:waiting":
       return html`<p class="muted">Waits from ${moment(event.timestamp)}, and then runs again from its top</p>`;
     case "step:cancelled":

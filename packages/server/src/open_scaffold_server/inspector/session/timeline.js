@@ -7,6 +7,15 @@ const LONGEST_MS = 60_000;
 
 const isWork = (span) => !["question", "timer", "signal"].includes(span.kind);
 
+const notes = ({ fallback, rejections, summaries }) =>
+  [
+    fallback && `by ${visible(fallback)}`,
+    rejections > 0 && `${rejections} rejected`,
+    summaries > 0 && `${number(summaries)} ${summaries > 1 ? "summaries" : "summary"}`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
+
 /** In the order they began, but each under the call that it lies within. */
 function nested(spans) {
   const place = (span) => [...span.lineage, span.start];
@@ -70,6 +79,7 @@ export function Timeline({ info, outline: { spans, earlier, later, position, sty
               >${tokens(span.usage) > 0 && `${number(tokens(span.usage))} tok ${dollars(span.usage.usd)}`}</span
             >
           </span>
+          ${notes(span) && html`<small class="detail">${notes(span)}</small>`}
         </button>
       </li>
     `;
