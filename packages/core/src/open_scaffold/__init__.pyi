@@ -7,6 +7,8 @@ from .api import resume as resume
 from .api import run as run
 from .api import verify as verify
 from .domain.definitions import human as human
+from .domain.definitions.chats import chat as chat
+from .domain.definitions.chats import handoff as handoff
 from .domain.definitions.compact import Compact as Compact
 from .domain.definitions.durable import durable as durable
 from .domain.definitions.phases import Phase as Phase

@@ -73,6 +73,8 @@ class WorkflowStarted(Payload, frozen=True):
     shape: Any = None
     metadata: dict[str, Any] = {}
     parent: str | None = None
+    style: Style = "phases"
+    """It is "chat" where `sessions.send` started the session, which no other kind of workflow may then run."""
 
 
 class WorkflowConfigured(Payload, frozen=True):
@@ -201,18 +203,38 @@ class TimerFired(Payload, frozen=True):
     call: str | None = None
 
 
+class PhaseCancelled(Payload, frozen=True):
+    """`cancel_round` has ended the round's work. The text that its agents had streamed stands."""
+
+    event_name = "phase:cancelled"
+    unfinished: list[str] = []
+
+
+class Place(msgspec.Struct, frozen=True, array_like=True):
+    """A sent message's index among a chat's `messages`, and the agent who had the conversation when it came."""
+
+    index: int
+    agent: str
+
+
 class StateUpdated(Payload, frozen=True):
     """Holds a whole `state`, or `patches` to the one before."""
 
     event_name = "state:updated"
     state: Any = UNSET
     patches: list[dict[str, Any]] | UnsetType = UNSET
-    source: Literal["start", "work", "answer", "signal", "error", "fork", "deploy", "tool"] = "work"
+    source: Literal["start", "work", "answer", "signal", "error", "fork", "deploy", "tool", "cancel", "message"] = (
+        "work"
+    )
     call: str | None = None
     next: str | None = None
-    """The phase that `on_error` chose. It is here because the patches and the choice come from one call."""
+    """The phase that `on_error` or `on_cancel` chose. It is here because the patches and the choice come from one call.
+    """
     version: int | None = None
     """The version that `migrate` brought the state to."""
+    message: str | None = None
+    """The id of the waiting message that went into a chat's history, at `place`."""
+    place: Place | None = None
 
 
 class SignalReceived(Payload, frozen=True):
@@ -273,6 +295,15 @@ class InputResponse(Payload, frozen=True):
     by: str | None = None
     timed_out: bool = False
     shape: Any = None
+
+
+class InputMessage(Payload, frozen=True):
+    """A message for a chat, from `sessions.send`. It waits until a `state:updated` or an `agent:joined` takes it."""
+
+    event_name = "input:message"
+    id: str
+    content: str | list[Part]
+    replace: str | None = None
 
 
 class InputWithdrawn(Payload, frozen=True):
@@ -425,6 +456,15 @@ class AgentReplied(Payload, frozen=True):
     """The model that answered, where the provider said that it was not the one asked."""
     output: Any = UNSET
     shape: Any = None
+
+
+class AgentJoined(Payload, frozen=True):
+    """The oldest waiting message of a chat joins a tool loop, before its next turn."""
+
+    event_name = "agent:joined"
+    call: str
+    id: str
+    place: Place
 
 
 class AgentChecking(Payload, frozen=True):

@@ -6,11 +6,13 @@ from typing import Any
 
 import msgspec
 
-from open_scaffold.domain.errors import DefinitionError
+from open_scaffold.domain.errors import DefinitionError, InvalidInput, StateError
 from open_scaffold.domain.messages import File, Image, Message, Part, Text
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import plain
 
+MAX_MESSAGE_CHARACTERS = 20_000_000
+"""Of a message sent to a chat, with its images and files as URLs."""
 _OPENAI_ONLY = ("name", "refusal", "annotations", "audio", "function_call", "reasoning_content", "reasoning")
 """Keys of a message in OpenAI's form that say nothing that a later turn needs."""
 
@@ -40,6 +42,27 @@ def input_as_prompt(input: Any) -> Any:
     return (
         input if isinstance(input, str) or any(is_message) else msgspec.json.encode(plain(input, "the input")).decode()
     )
+
+
+def user_content(given: Any) -> str | list[Part]:
+    """One message of a user, as text, parts, a `Message` or such a dict. It can be nothing that only we may write."""
+    try:
+        messages = msgspec.convert(plain(as_messages(given), "the message"), list[Message])
+    except (DefinitionError, StateError, msgspec.ValidationError):
+        messages = []
+    if len(messages) != 1 or messages[0] != Message("user", messages[0].content):
+        raise InvalidInput(
+            f"A message is text, or a list of text, Image and File parts, from the user; not {given!r:.80}."
+        )
+    content = messages[0].content
+    parts = [Text(content)] if isinstance(content, str) else content
+    if not any(not isinstance(part, Text) or part.text.strip() for part in parts):
+        raise InvalidInput("The message is empty. Send some text, an image or a file.")
+    if (size := sum(len(part.text if isinstance(part, Text) else part.url) for part in parts)) > MAX_MESSAGE_CHARACTERS:
+        raise InvalidInput(
+            f"The message has {size:,} characters, and the limit is {MAX_MESSAGE_CHARACTERS:,}. Send less."
+        )
+    return content
 
 
 def not_messages(error: Exception) -> DefinitionError:

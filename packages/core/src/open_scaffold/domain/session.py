@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from open_scaffold.domain.events import Style
 from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.usage import Budget, Usage
 
@@ -53,13 +54,15 @@ class SessionInfo(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     error: dict[str, Any] | None = None
     signals: list[str] = []
     """The names of the signals that it, or a child of it, waits for."""
+    style: Style = "phases"
+    """Whether `workflow`, `@durable` or `chat` made its workflow."""
 
 
 class Letter(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """A message in a session's inbox. Of several with one `key`, only the first is kept."""
 
     key: str
-    kind: Literal["answer", "signal", "pause", "resume", "abort", "wake"]
+    kind: Literal["answer", "signal", "pause", "resume", "abort", "wake", "message", "cancel"]
     value: Any = None
     request_id: str | None = None
     """An answer's question, or a signal's name."""

@@ -17,7 +17,7 @@ from open_scaffold.domain.definitions.phases import phase
 from open_scaffold.domain.definitions.updates import assign
 from open_scaffold.domain.definitions.work import Input, return_type, step
 from open_scaffold.domain.definitions.workflows import Workflow, workflow
-from open_scaffold.domain.errors import DefinitionError, StateError
+from open_scaffold.domain.errors import DefinitionError
 from open_scaffold.domain.state import from_json, thaw
 from open_scaffold.domain.usage import Budget
 
@@ -67,15 +67,13 @@ def durable(
         called = name or getattr(getattr(fn, "func", fn), "__name__", "")
         arguments = arguments_type(f"Durable function {called!r}", "Arguments", fn)
         fields = dataclasses.fields(arguments)
-        declared: Any = arguments if len(fields) > 1 else fields[0].type if fields else Any
+        declared: Any = arguments if len(fields) > 1 else fields[0].type if fields else type(None)
         output = return_type(fn)
 
         def start(input: Any, draft: Any) -> None:
             if input is None and fields:  # The function's own defaults stand, and it must have them.
                 defaults = from_json({}, arguments, where="the input")
                 input = defaults if len(fields) > 1 else getattr(defaults, fields[0].name)
-            elif input is not None and not fields:
-                raise StateError(f"{called} takes no argument.")
             draft.input = input
 
         async def run(state: Any) -> Any:

@@ -30,6 +30,7 @@ class Phase(Generic[S_contra]):
     next: str | Callable[[S_contra], str] | None = None
     on_error: Callable[[ScaffoldError, S_contra], str | None] | None = None
     failed: bool = False
+    on_cancel: Callable[[S], str | None] | None = None
 
     @property
     def is_terminal(self) -> bool:
@@ -37,7 +38,16 @@ class Phase(Generic[S_contra]):
 
     def functions(self) -> Iterator[Callable[..., Any]]:
         """Every callback of the phase, its question and its works."""
-        own = (self.for_each, self.on_item_error, self.on_response, self.until, self.sleep, self.next, self.on_error)
+        own = (
+            self.for_each,
+            self.on_item_error,
+            self.on_response,
+            self.until,
+            self.sleep,
+            self.next,
+            self.on_error,
+            self.on_cancel,
+        )
         asked = (self.human.prompt, self.human.options, self.human.initial) if self.human else ()
         worked = (value for work in self.works for value, _ in work.callbacks().values())
         return (value for value in (*own, *asked, *worked) if callable(value))
@@ -57,6 +67,7 @@ def _phase(
     next: str | Callable[[S], str] | None = None,
     on_error: Callable[[ScaffoldError, S], str | None] | None = None,
     state: type[S] | None = None,
+    on_cancel: Callable[[S], str | None] | None = None,
 ) -> Phase[S]:
     """Define a stage of a workflow: its work, then its question, then where to go.
 
@@ -77,6 +88,8 @@ def _phase(
         on_error: `on_error(error, draft)` handles any other failure in the phase. It returns the name of the next
             phase, or None to fail the session.
         state: The state's class. It lets a type checker see into the lambdas.
+        on_cancel: `on_cancel(draft)` is called after `sessions.cancel_round`, and names the next phase. Without it, or
+        if it gives None, that is `next`.
     """
     works = list(run) if isinstance(run, list | tuple) else [] if run is None else [run]
     for work in works:
@@ -91,6 +104,7 @@ def _phase(
     check_callback("phase()", "on_response", on_response, ["answer", "draft"])
     check_callback("phase()", "until", until, ["state"])
     check_callback("phase()", "on_error", on_error, ["error", "draft"])
+    check_callback("phase()", "on_cancel", on_cancel, ["draft"])
     if not isinstance(next, str):
         check_callback("phase()", "next", next, ["state"])
     if callable(sleep):
@@ -118,6 +132,7 @@ def _phase(
         sleep=sleep,
         next=next,
         on_error=on_error,
+        on_cancel=on_cancel,
     )
 
 

@@ -15,7 +15,7 @@ from open_scaffold.domain.definitions.durable import empty_state
 from open_scaffold.domain.definitions.phases import phase
 from open_scaffold.domain.definitions.tools import Arguments, Tool, checked_name, parse_as
 from open_scaffold.domain.definitions.updates import assign
-from open_scaffold.domain.definitions.work import Agent
+from open_scaffold.domain.definitions.work import Agent, check_can_be_child
 from open_scaffold.domain.definitions.workflows import Workflow, workflow
 from open_scaffold.domain.errors import DefinitionError
 from open_scaffold.domain.messages import ToolSpec
@@ -27,13 +27,14 @@ def subagent_tool(
     work: Workflow[Any] | Agent[Any], name: str | None, description: str | None, result: Callable[[Any], Any] | None
 ) -> Tool:
     child = work if isinstance(work, Workflow) else _as_workflow(work)
+    check_can_be_child(child)
     called, declared = checked_name(name or child.name), _without_none(child.input)
     is_record = field_names(declared) is not None
     record = declared if is_record else _one_input(str if declared is Any else declared)
 
     def parse(given: dict[str, Any]) -> Arguments:
         arguments = parse_as(record, called, given)
-        arguments.record = arguments.record if is_record else arguments["input"]
+        arguments.record = arguments.record if is_record else arguments.get("input")
         return arguments
 
     def whole_result(state: Any) -> Any:
@@ -69,7 +70,7 @@ def _as_workflow(agent: Agent[Any]) -> Workflow[Any]:
 
 @functools.lru_cache(maxsize=256)
 def _one_input(declared: Any) -> type:
-    return dataclasses.make_dataclass("Arguments", [("input", declared)])
+    return dataclasses.make_dataclass("Arguments", [] if declared is type(None) else [("input", declared)])
 
 
 def _without_none(declared: Any) -> Any:

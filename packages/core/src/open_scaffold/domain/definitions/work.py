@@ -458,9 +458,15 @@ def subflow(
     if not hasattr(workflow, "phases"):
         raise DefinitionError(f"subflow() takes a workflow, as made by workflow(), not {workflow!r}.")
     where = f"Subflow {workflow.name!r}"
+    check_can_be_child(workflow)
     check_callback(where, "input", input)
     check_callback(where, "update", update)
     return Subflow(workflow=workflow, input=input, update=update, state=state)
+
+
+def check_can_be_child(workflow: Workflow[Any]) -> None:
+    if workflow.style == "chat":
+        raise DefinitionError(f"Chat {workflow.name!r} never ends, so it cannot be a child. Run one of its agents.")
 
 
 def model_list(given: object) -> list[str]:

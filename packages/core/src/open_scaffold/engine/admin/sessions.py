@@ -31,17 +31,20 @@ from open_scaffold.domain.errors import (
     suggest,
 )
 from open_scaffold.domain.messages import Prompt
+from open_scaffold.domain.prompts import user_content
 from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import plain, sent_shape
 from open_scaffold.engine.admin.exports import OnProgress, export
 from open_scaffold.engine.admin.forks import fork
 from open_scaffold.engine.admin.imports import import_
+from open_scaffold.engine.admin.sending import send
 from open_scaffold.engine.log import inbox
 from open_scaffold.engine.log.following import Follower
 from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.engine.log.journal import Log
 from open_scaffold.engine.log.new_sessions import checked_metadata, new_journal
+from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.rules.changes import agent_call
 from open_scaffold.engine.machine.summaries import conversation_of, prompt_sent
@@ -243,6 +246,41 @@ class Sessions:
                 check_label(what, text)
         await inbox.signal(self._log, await self.get(id), plain(value, "the signal"), name, signal_id)
 
+    async def send(
+        self,
+        id: str,
+        message: Any,
+        *,
+        workflow: str | None = None,
+        message_id: str | None = None,
+        replace: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Send a message to a chat, and give the message's id. It is on disk when this returns. A worker answers it.
+
+        During a tool loop it joins before the next model turn; otherwise it starts the next reply. It denies an open
+        tool approval. A session that is no chat raises `InvalidInput`.
+
+        Args:
+            id: The conversation's session.
+            message: Text, or a list of text, `Image` and `File` parts.
+            workflow: The chat's name. With it, a session that does not exist is started.
+            message_id: Of several messages with one id, only the first counts. By default it is a new one.
+            replace: The id of an earlier message. The history is cut there, which is how to edit or to regenerate.
+            metadata: For a session that this starts.
+        """
+        sent = ev.InputMessage(ids.new_session() if message_id is None else message_id, user_content(message), replace)
+        await send(self._log, id, sent, workflow, checked_metadata(metadata))
+        return sent.id
+
+    async def cancel_round(self, id: str) -> None:
+        """Stop the work of the round that is under way, in any workflow. With nothing running it does nothing.
+
+        Text already streamed and tools that finished go to `transcript`, and the phase's `on_cancel` names the next
+        phase.
+        """
+        await self._control(id, "cancel")
+
     async def pause(self, id: str) -> None:
         """Start no more work; what is in flight finishes first."""
         await self._control(id, "pause")
@@ -345,7 +383,9 @@ class Sessions:
             family += reversed(await self.list(parent=member.id))
         return family
 
-    async def _control(self, id: str, kind: typing.Literal["pause", "resume", "abort"], value: Any = None) -> None:
+    async def _control(
+        self, id: str, kind: typing.Literal["pause", "resume", "abort", "cancel"], value: Any = None
+    ) -> None:
         top = await self._top(await self.get(id))
         # An abort that a crash cut short may have left children behind, and a second one finishes it.
         for each in await self._family(top) if (kind, top.status) == ("abort", "aborted") else [top]:

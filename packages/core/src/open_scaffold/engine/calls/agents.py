@@ -175,10 +175,10 @@ def _stream(session: Session, call: AgentCall) -> Stream:
     }
 
     def stream(piece: StreamChunk | ToolActivity) -> None:
-        if isinstance(piece, ToolActivity):
+        if isinstance(piece, ToolActivity) and call.id in session.cursor.calls:
             session.emit(Decision(_external_tool(call, piece), caused_by=call.event_id))
             session.commit_soon()
-        elif piece.delta:
+        elif isinstance(piece, StreamChunk) and piece.delta:
             session.stream(kinds[piece.type], piece.delta)
 
     return stream

@@ -144,6 +144,8 @@ class _Link:
         """Another worker may have run the child meanwhile, so a failure or a pause found in it is news."""
 
     def hear(self, events: list[ev.Event]) -> None:
+        if self._call.id not in self._session.cursor.calls:
+            return  # Its round was cancelled.
         if events[0].position <= self._heard:
             _pass_up(self._session, self._call, events)
             self._heard = events[-1].position + 1

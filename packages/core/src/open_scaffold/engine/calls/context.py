@@ -30,7 +30,16 @@ from open_scaffold.domain.definitions.checks import (
 from open_scaffold.domain.definitions.human import Question
 from open_scaffold.domain.definitions.retry import Retry
 from open_scaffold.domain.definitions.tools import Tool
-from open_scaffold.domain.definitions.work import Agent, Input, OtherInput, Step, Subflow, resolve, return_type
+from open_scaffold.domain.definitions.work import (
+    Agent,
+    Input,
+    OtherInput,
+    Step,
+    Subflow,
+    check_can_be_child,
+    resolve,
+    return_type,
+)
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import InvalidInput, ScaffoldError, WorkflowError
 from open_scaffold.domain.state import from_json, thaw, to_json
@@ -328,6 +337,7 @@ class Context:
         if depth > MAX_CHILD_DEPTH:
             message = f"{child.name!r} would be a child {depth} deep, and the limit is {MAX_CHILD_DEPTH}."
             raise WorkflowError(f"{message} Check whether it calls itself without end.", code="MAX_DEPTH")
+        check_can_be_child(child)
         work: Subflow[Any] = Subflow(workflow=child, input=lambda *_: input, update=None, state=None)
         inner = await self._request("subflow", signature, work)
         if inner.version == child.version:
@@ -339,7 +349,7 @@ class Context:
         return load_value(inner.output, inner.shape, declared, known, f"the result of {inner.name}")
 
     def _report(self, payload: ev.Payload, name: str | None) -> None:
-        if self._ended:
+        if self._ended or self._call.id not in self._session.cursor.calls:
             return
         if threading.get_ident() == self._loop_thread:
             self._session.emit(Decision(payload, caused_by=self._call.event_id), name)

@@ -50,6 +50,6 @@ class Function:
         self.doubts = 0
         """How many of its calls are held back until other branches have caught up with the log."""
         self.idle_since: float | None = None
-        self.state: Literal["running", "returned", "suspending", "diverged", "closed"] = "running"
+        self.state: Literal["running", "returned", "suspending", "diverged", "cancelled", "closed"] = "running"
         self.at_rest = at_rest
         """Set when it has returned, and none of its calls has a task."""

@@ -24,6 +24,7 @@ from open_scaffold.domain.errors import (
     StateError,
     suggest,
 )
+from open_scaffold.domain.prompts import user_content
 from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.state import Known, dump_state, load_state, produce, to_json
 from open_scaffold.domain.values import load_input, store_input
@@ -171,6 +172,8 @@ def _first_decisions(session: Session, request: RunRequest, started: ev.Workflow
         raise InvalidInput(
             f"resume_phase {phase!r} is no phase of {workflow.name!r}. {suggest(phase, workflow.phases)}"
         )
+    if started.style == "chat" and workflow.style != "chat":
+        raise InvalidInput(f"A message was sent to start this session, but {workflow.name!r} is no chat.")
     yield Decision(configuration(workflow, phase, request.budget))
     if request.resume_state is not None:
         state = load_state(
@@ -185,6 +188,8 @@ def _first_decisions(session: Session, request: RunRequest, started: ev.Workflow
     yield Decision(
         ev.StateUpdated(state=stored, source="fork" if chosen else "start"), load_state(stored, workflow.state_type)
     )
+    if workflow.style == "chat" and started.input is not None:
+        yield Decision(ev.InputMessage("input", user_content(load_input(started.input, started.shape, Any, ()))))
 
 
 def first_state(context: DecisionContext, started: ev.WorkflowStarted, known: Known) -> Any:

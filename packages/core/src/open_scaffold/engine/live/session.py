@@ -181,6 +181,13 @@ class Session:
         else:
             task.cancel()
 
+    def cancel_all(self) -> None:
+        """The functions are told first, so that a `finally` block in one cannot ask for more."""
+        for function in self.functions.values():
+            function.state = "cancelled" if function.state in ("running", "returned") else function.state
+        for call_id in list(self.running):
+            self.cancel(call_id)
+
     def wake_in(self, seconds: float) -> None:
         now = time.monotonic()
         if not now < self._wakes_at <= now + seconds:
@@ -197,6 +204,8 @@ class Session:
 
     def stream(self, kind: ev.Delta, text: str) -> None:
         """Add to the text that the next commit will hold, merged into one event like `kind`."""
+        if kind.call not in self.cursor.calls:
+            return  # Its round was cancelled.
         pending = self._deltas.get(kind.call)
         if pending is not None and pending[0] is not kind:
             self.flush_deltas()

@@ -97,6 +97,10 @@ class Trace:
             case ev.PhaseExited():
                 self._end(self._phase)
                 self._phase = None
+            case ev.PhaseCancelled():
+                for spans in (self._attempts, self._agents):
+                    while spans:
+                        self._end(spans.popitem()[1])
             case ev.StepCancelled():
                 for call in before.family(before.calls[payload.call]):
                     self._end(self._attempts.pop(call.id, None))

@@ -28,11 +28,12 @@ from open_scaffold.engine.log.journal import Journal, Log
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.services.results import unwrap
 
+_EVENTS_TO_CHECK = 200
 _PATIENCE = 2.0
 """Seconds that a sender waits for the session's writer to take a letter. The letter is safe either way."""
 
 
-def letter(kind: Literal["signal", "pause", "resume", "abort", "wake"], value: Any = None) -> Letter:
+def letter(kind: Literal["signal", "pause", "resume", "abort", "wake", "cancel"], value: Any = None) -> Letter:
     return Letter(f"{kind}:{secrets.token_hex(8)}", kind, value)
 
 
@@ -73,7 +74,7 @@ async def log_letters(log: Log, session_id: str) -> bool:
         return False
     try:
         for each in await journal.unread_letters():
-            if payload := journal.accept(each):
+            for payload in journal.accept(each):
                 journal.emit(payload)
             if journal.cursor.pausing:
                 journal.emit(ev.WorkflowPaused())
@@ -121,9 +122,17 @@ async def respond(log: Log, info: SessionInfo, answer: Any, request_id: str | No
     by = None if by is None else storable(str(by))
     sent = answer_letter(ev.InputResponse(request.id, fit_answer(request, answer), by, shape=sent_shape(answer)))
     with suppress(SessionFinished):
-        if await deliver(log, info.id, sent):
+        if await deliver(log, info.id, sent) and not await _was_overtaken(log, info, sent):
             return
-    raise AlreadyAnswered(f"Question {request.id} has just been answered by someone else.")
+    raise AlreadyAnswered(f"Question {request.id} has just been answered by someone else, or withdrawn.")
+
+
+async def _was_overtaken(log: Log, info: SessionInfo, sent: Letter) -> bool:
+    """A message or a cancellation closes a question without using up the key of its answer."""
+    for event in (await log.store.read(info.id, info.length, info.length + _EVENTS_TO_CHECK)).value_or([]):
+        if isinstance(closing := event.payload, ev.InputResponse | ev.InputWithdrawn) and closing.id == sent.request_id:
+            return isinstance(closing, ev.InputWithdrawn) or closing.answer != sent.value
+    return False
 
 
 async def open_question(log: Log, info: SessionInfo, request_id: str | None) -> InputRequest:

@@ -34,12 +34,13 @@ from returns.result import Result, Success
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import ScaffoldError, StoreError
-from open_scaffold.domain.session import FINAL, Letter, SessionInfo, Status
+from open_scaffold.domain.session import Letter, SessionInfo, Status
 from open_scaffold.engine.log.history import CURSOR, History
 from open_scaffold.engine.log.snapshots import SnapshotSchedule
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.fold import fold
+from open_scaffold.engine.machine.letters import events_for
 from open_scaffold.services.bus import EventBus
 from open_scaffold.services.clock import Clock
 from open_scaffold.services.results import unwrap
@@ -156,31 +157,10 @@ class Journal:
         self.has_letters = False
         return unwrap(await self.log.store.inbox(self.info.id))[len(self._taken) :]
 
-    def accept(self, letter: Letter) -> ev.Payload | None:
-        """Mark a letter as taken by the next commit. Gives what must be emitted for it, if it still means anything."""
+    def accept(self, letter: Letter) -> list[ev.Payload]:
+        """Mark a letter as taken by the next commit. Gives what must be emitted for it."""
         self._taken.append(letter.key)
-        cursor = self.cursor
-        match letter.kind:
-            case _ if cursor.stopped in FINAL:
-                return None
-            case "answer" if any(question.id == letter.request_id for question in cursor.questions):
-                return ev.InputResponse(
-                    letter.request_id or "", letter.value, letter.by, letter.timed_out, letter.shape
-                )
-            case "signal":
-                return ev.SignalReceived(letter.value, letter.request_id)
-            case "wake":
-                calls = (
-                    call for call in cursor.children if call.session_id == letter.value and call.id in cursor.calls
-                )
-                return next((ev.ChildSignalled(call.id) for call in calls), None)
-            case "pause" if not cursor.stopped and not cursor.pausing:
-                return ev.WorkflowPausing()
-            case "resume" if cursor.stopped or cursor.pausing or cursor.backoff:
-                return ev.WorkflowResumed()
-            case "abort":
-                return ev.WorkflowAborted(letter.value or "", sorted(cursor.calls, key=ids.order_of))
-        return None
+        return events_for(self.cursor, letter)
 
     async def release(self) -> bool:
         """Gives whether letters came too late to be taken."""
@@ -205,6 +185,7 @@ def summarise(
         parent=cursor.parent,
         wake_at=cursor.wake_at if waiting else None,
         error=cursor.error,
+        style=cursor.style,
         signals=cursor.awaited_signals if waiting else [],
     )
 

@@ -9,7 +9,16 @@ from typing import Any, Literal
 import msgspec
 from pyrsistent import PMap, PVector, pmap, pvector
 
-from open_scaffold.domain.events import FanoutStarted, InputRequested, InputResponse, Style, TimerStarted
+from open_scaffold.domain.definitions.chats import LISTEN
+from open_scaffold.domain.events import (
+    FanoutStarted,
+    InputMessage,
+    InputRequested,
+    InputResponse,
+    Place,
+    Style,
+    TimerStarted,
+)
 from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.usage import Budget, Usage
 from open_scaffold.engine.machine.open_calls import Call, ChildCall, Summary
@@ -25,6 +34,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     error: dict[str, Any] | None = None
     version: int | None = None
     """For a child, the version of its workflow that `output` is the state of."""
+    cancelled: bool = False
 
 
 class Round(msgspec.Struct, frozen=True, gc=False):
@@ -42,6 +52,7 @@ class Round(msgspec.Struct, frozen=True, gc=False):
     """No slot below this has an outcome left to apply."""
     failed: tuple[int, ...] = ()
     over_budget: bool = False
+    cancelled: bool = False
     question: InputRequested | None = None
     response: InputResponse | None = None
     answered: bool = False
@@ -49,7 +60,7 @@ class Round(msgspec.Struct, frozen=True, gc=False):
     timer: TimerStarted | None = None
     slept: bool = False
     route: str | None = None
-    """The phase that `on_error` chose."""
+    """The phase that `on_error` or `on_cancel` chose, or that answers a chat's message."""
 
     @property
     def untouched(self) -> bool:
@@ -106,6 +117,10 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     """The session has failed over the oldest signal once already."""
     named_signals: PMap[str, tuple[Any, ...]] = pmap()
     """Those that no `receive` has taken yet."""
+    messages: tuple[InputMessage, ...] = ()
+    """Those sent to a chat that are not in its history yet."""
+    places: PMap[str, Place] = pmap()
+    """By its id, where each of the others is."""
     spenders: frozenset[str] = frozenset()
     """The steps and tools that have called `spend`. The budget is checked before them, as before a model."""
     abandoned: tuple[str, ...] = ()
@@ -131,12 +146,18 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def waiting(self) -> bool:
-        """Only an answer, a signal or a timer can move it on."""
+        """Only an answer, a signal, a message or a timer can move it on."""
         if self.backoff is not None:
             return True
         if self.round.active:
             return all(call.held or call.wake_at is not None for call in self.calls.values())
-        return bool(self.questions) or (self.round.timer is not None and not self.round.slept)
+        return self.listening or bool(self.questions) or (self.round.timer is not None and not self.round.slept)
+
+    @property
+    def listening(self) -> bool:
+        """It is a chat with nothing to answer."""
+        idle = not (self.messages or self.signals or self.entering or self.round.route)
+        return self.style == "chat" and self.phase == LISTEN and idle
 
     @property
     def timer(self) -> datetime | None:

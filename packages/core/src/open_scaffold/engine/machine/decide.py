@@ -29,10 +29,11 @@ from open_scaffold.domain.errors import (
 from open_scaffold.domain.state import produce
 from open_scaffold.domain.values import load_value, store_each
 from open_scaffold.engine.machine.asking import answer_value, ask
+from open_scaffold.engine.machine.chatting import take_message
 from open_scaffold.engine.machine.cursor import Outcome
 from open_scaffold.engine.machine.decisions import Decision, DecisionContext
 from open_scaffold.engine.machine.open_calls import AgentCall
-from open_scaffold.engine.machine.outcomes import apply_tool_updates
+from open_scaffold.engine.machine.outcomes import apply_tool_updates, apply_transcript
 from open_scaffold.engine.machine.starts import start_slot
 
 logger = logging.getLogger("open_scaffold")
@@ -48,6 +49,14 @@ def decide(context: DecisionContext) -> Decision | None:
         return Decision(ev.PhaseExited(cursor.phase or "", current_round.route))
     if cursor.signals and current_round.untouched:
         return _apply_signal(context)
+    if cursor.style == "chat" and current_round.untouched:
+        try:
+            if taken := cursor.messages and take_message(context):
+                return taken
+        except StateError as error:
+            return _fail(error)
+        if cursor.listening:
+            return None
     phase, limit = context.phase, context.workflow.max_steps
     if phase.is_terminal:
         return _end(context, phase)
@@ -64,6 +73,8 @@ def decide(context: DecisionContext) -> Decision | None:
 
 def _advance(context: DecisionContext, phase: Phase[Any]) -> Decision | None:
     current_round = context.cursor.round
+    if current_round.cancelled:
+        return _after_cancel(context, phase)
     halted = current_round.over_budget or (bool(current_round.failed) and phase.on_item_error is None)
     if not halted and current_round.question is None and current_round.timer is None:
         if phase.for_each is not None and current_round.untouched:
@@ -87,6 +98,24 @@ def _advance(context: DecisionContext, phase: Phase[Any]) -> Decision | None:
     if context.cursor.signals:
         return _apply_signal(context)
     return _conclude(context, phase)
+
+
+def _after_cancel(context: DecisionContext, phase: Phase[Any]) -> Decision:
+    """What the round's work has done goes into the state, and its question and sleep are skipped."""
+    current_round = context.cursor.round
+    for slot in range(current_round.applied, current_round.started):
+        if outcome := current_round.outcomes[slot]:
+            if outcome.error is None or phase.on_item_error is not None:
+                return _apply_outcome(context, phase, outcome)
+            with suppress(ScaffoldError):
+                if decision := _tool_updates(context, outcome):
+                    return decision
+    chosen: list[str | None] = []
+    on_cancel = phase.on_cancel or (lambda draft: None)
+    state, patches = _change(context, "on_cancel", lambda draft: chosen.append(on_cancel(draft)))
+    source = "next" if chosen[0] is None else "on_cancel"
+    route = _phase_name(context, source, chosen[0] or context.callback("next", resolve, phase.next, state))
+    return Decision(ev.StateUpdated(patches=patches, source="cancel", next=route), state)
 
 
 def _fan_out(context: DecisionContext, phase: Phase[Any], for_each: Callable[[Any], Iterable[Any]]) -> Decision:
@@ -223,8 +252,15 @@ def _recover(
     if (on_error := phase.on_error) is None:
         return _fail(error, failures)
     chosen: list[str | None] = []
+
+    def recipe(draft: Any) -> None:
+        # A chat goes on, so its history needs the tools that ran and the messages that joined before the failure.
+        for outcome in filter(None, context.cursor.round.outcomes) if context.cursor.style == "chat" else ():
+            apply_transcript(context, outcome, draft)
+        chosen.append(on_error(error, draft))
+
     try:
-        state, patches = _change(context, "on_error", lambda draft: chosen.append(on_error(error, draft)))
+        state, patches = _change(context, "on_error", recipe)
         if chosen[0] is None:
             return _fail(error, failures)
         route = _phase_name(context, "on_error", chosen[0])

@@ -26,7 +26,17 @@ from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.engine.machine.cursor import Cursor
-from open_scaffold.engine.machine.rules import agents, children, functions, questions, rounds, sessions, signals, steps
+from open_scaffold.engine.machine.rules import (
+    agents,
+    chats,
+    children,
+    functions,
+    questions,
+    rounds,
+    sessions,
+    signals,
+    steps,
+)
 
 RULES: dict[type[ev.Payload], Callable[[Cursor, Any, str], Cursor]] = {
     ev.WorkflowStarted: sessions.on_started,
@@ -42,6 +52,9 @@ RULES: dict[type[ev.Payload], Callable[[Cursor, Any, str], Cursor]] = {
     ev.PhaseEntered: rounds.on_next_round,
     ev.PhaseRepeated: rounds.on_next_round,
     ev.PhaseExited: rounds.on_exited,
+    ev.PhaseCancelled: chats.on_round_cancelled,
+    ev.InputMessage: chats.on_message,
+    ev.AgentJoined: chats.on_joined,
     ev.FanoutStarted: rounds.on_fanned_out,
     ev.TimerStarted: rounds.on_timer_started,
     ev.TimerFired: rounds.on_timer_fired,
@@ -78,7 +91,7 @@ RULES: dict[type[ev.Payload], Callable[[Cursor, Any, str], Cursor]] = {
     ev.ChildWaiting: children.on_child_waiting,
     ev.ChildSignalled: children.on_child_signalled,
     ev.ChildProgressed: children.on_passed_up,
-    ev.TextDelta: children.on_passed_up,
+    ev.TextDelta: agents.on_text,
     ev.ThinkingDelta: children.on_passed_up,
     ev.Progress: children.on_passed_up,
     ev.Emitted: children.on_passed_up,

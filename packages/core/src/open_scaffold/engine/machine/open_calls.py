@@ -154,6 +154,8 @@ class AgentCall(_Call, frozen=True, kw_only=True):
     turn: int = 1
     starts: int = 0
     """How often this turn has begun."""
+    streamed: str = ""
+    """The text of the turn that is under way, which stands if the round is cancelled."""
     tool_turns: int = 0
     repairs: int = 0
     tools: tuple[str, ...] = ()
@@ -204,6 +206,7 @@ class ToolRun(_Call, frozen=True, kw_only=True):
     approval_schema: dict[str, Any] | None = None
     approval_timeout: float | None = None
     asked: bool = False
+    has_begun: bool = False
     decision: Approve | Deny | None = None
 
     @property

@@ -20,12 +20,15 @@ def apply_step(context: DecisionContext, outcome: Outcome, draft: Any) -> object
 
 
 def apply_agent(context: DecisionContext, outcome: Outcome, draft: Any) -> object:
+    apply_transcript(context, outcome, draft)
+    return _update(context, outcome, context.work(outcome.call).output, draft)
+
+
+def apply_transcript(context: DecisionContext, outcome: Outcome, draft: Any) -> None:
     agent, call = context.work(outcome.call), outcome.call
-    assert isinstance(call, AgentCall)
-    if agent.transcript:
+    if isinstance(call, AgentCall) and agent.transcript:
         messages = msgspec.json.decode(msgspec.json.encode(list(call.messages)))
         context.callback(f"the transcript of {agent.name!r}", agent.transcript, messages, draft, *context.item(call))
-    return _update(context, outcome, agent.output, draft)
 
 
 def apply_tool_updates(context: DecisionContext, call: AgentCall, draft: Any) -> None:
@@ -57,7 +60,7 @@ def output_value(context: DecisionContext, outcome: Outcome, declared: Any) -> A
 
 
 def _update(context: DecisionContext, outcome: Outcome, declared: Any, draft: Any) -> object:
-    if (update := context.work(outcome.call).update) is None:
+    if (update := context.work(outcome.call).update) is None or outcome.cancelled:
         return None
     output = output_value(context, outcome, declared)
     returned = update(output, draft, *context.item(outcome.call))

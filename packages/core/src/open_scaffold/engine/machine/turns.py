@@ -21,6 +21,7 @@ from open_scaffold.domain.questions import Deny
 from open_scaffold.domain.state import produce, to_json
 from open_scaffold.domain.values import plain
 from open_scaffold.engine.machine import ids
+from open_scaffold.engine.machine.chatting import join_message
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.decisions import Decision, DecisionContext
 from open_scaffold.engine.machine.failures import work_error
@@ -35,6 +36,7 @@ from open_scaffold.engine.machine.user_code import callback, setting
 
 MAX_REJECTIONS = 3
 """How often an output that its check rejects is sent back."""
+OVERTAKEN = Deny("The user sent a message instead of approving it.")
 _TIMED_OUT = Deny("Nobody approved it in time.")
 _ALWAYS_WHOLE = 512
 """A prompt of up to this many characters is logged whole, which is easier to read."""
@@ -49,6 +51,8 @@ def start_tool(context: DecisionContext, run: ToolRun) -> Decision:
         reason = f" The reason: {run.decision.reason}" if run.decision.reason else ""
         return Decision(ev.ToolResult(run.id, run.name, f"A person denied this call, so it did not run.{reason}", True))
     if run.approval_schema is not None and run.decision is None:
+        if context.cursor.messages and context.workflow.style == "chat":
+            return start_tool(context, replace(run, decision=OVERTAKEN))
         return ask_approval(context, run, run.approval_schema, run.approval_timeout)
     # The arguments are copied, so that a reader who edits the event does not change what the tool is given.
     return Decision(ev.ToolCalled(run.id, run.name, copy.deepcopy(run.arguments), run.failures + 1))
@@ -76,7 +80,8 @@ def start_turn(context: DecisionContext, call: AgentCall) -> Decision:
             return _apply_updates(context, call)
         if call.proposal is not None:
             return _conclude(agent, call, call.proposal)
-        return Decision(_next_turn(context, agent, call))
+        joined = join_message(context, call) if context.workflow.style == "chat" else None
+        return joined or Decision(_next_turn(context, agent, call))
     except Exception as cause:
         return _failed(call, work_error(agent, call.item, cause))
 

@@ -85,7 +85,10 @@ class Interpreter:
                 if await self._begin(opening):
                     log.running[session.id] = journal
                     async with task_group() as self.tasks:
-                        await self._loop()
+                        try:
+                            await self._loop()
+                        finally:
+                            session.cancel_all()
         except BaseException as raised:
             await self._save_results_in_hand(cancelled=not isinstance(raised, Exception))
             raise
@@ -131,8 +134,10 @@ class Interpreter:
         if self.journal.has_letters:
             for letter in await self.journal.unread_letters():
                 self.session.wakeup.set()
-                if payload := self.journal.accept(letter):
+                for payload in self.journal.accept(letter):
                     self.session.emit(Decision(payload))
+                    if isinstance(payload, ev.PhaseCancelled):
+                        self.session.cancel_all()
                     await pass_down(self.session, payload, self.running)
 
     def _decide(self) -> list[str]:
@@ -191,9 +196,11 @@ class Interpreter:
             if cursor.stopped or cursor.pausing:
                 del self.running[call_id]
             elif call_id in claims:
-                self.running[call_id] = claims[call_id].variables.run(self.tasks.start_soon, self._attempt, call_id)
+                self.running[call_id] = claims[call_id].variables.run(
+                    self.tasks.start_soon, self._attempt, cursor.calls[call_id]
+                )
             else:
-                self.running[call_id] = self.tasks.start_soon(self._attempt, call_id)
+                self.running[call_id] = self.tasks.start_soon(self._attempt, cursor.calls[call_id])
 
     async def _wait(self) -> bool:
         """Gives False if nothing is running, and this run does not stay for what the session waits on."""
@@ -206,7 +213,7 @@ class Interpreter:
             self.running
             or (session.policy.waits_for_timers and cursor.timer is not None)
             or (takes_answers and cursor.questions)
-            or (session.policy.waits_for_answers and cursor.awaited_signals)
+            or (session.policy.waits_for_answers and (cursor.awaited_signals or cursor.listening))
         ):
             return False
         self._set_alarm()
@@ -215,10 +222,9 @@ class Interpreter:
 
     # One call's task
 
-    async def _attempt(self, call_id: str) -> None:
+    async def _attempt(self, call: Call) -> None:
         session, resources = self.session, self.session.resources
-        call, decision = session.cursor.calls[call_id], None
-        run = resources.kinds[call.kind].run
+        run, decision = resources.kinds[call.kind].run, None
         assert run is not None
         try:
             await checkpoint_if_cancelled()
@@ -226,8 +232,11 @@ class Interpreter:
                 decision = await run(session, call)
         except BudgetExceeded as error:
             session.stopping_for = session.stopping_for or error
+        except Exception:
+            if call.id in session.cursor.calls:  # A task that outlives its cancelled round may trip over anything.
+                raise
         finally:
-            del self.running[call_id]
+            del self.running[call.id]
             if resources.closed:  # A failure now may only be that of the closing services, and must not be logged.
                 decision = None
             self._conclude(call, decision)
@@ -243,7 +252,7 @@ class Interpreter:
             decision = functions.close(session, function, decision)
         if decision is not None and decision.error is not None and call.owner is not None:
             decision = functions.unless_fatal(session, decision, decision.error)
-        if decision is not None:
+        if decision is not None and call.id in session.cursor.calls:  # Otherwise its round was cancelled.
             session.emit(replace(decision, caused_by=call.event_id))
         session.wakeup.set()  # After the function that awaits this, so that its next call shares the commit.
 

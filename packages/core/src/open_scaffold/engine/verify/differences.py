@@ -33,6 +33,8 @@ def gist(payload: ev.Payload | None) -> str:
             return f"fails with {error.get('code')}"
         case ev.StateUpdated(source="error", next=destination):
             return f"handles an error by going to phase {destination!r}"
+        case ev.StateUpdated(source="cancel" | "message" as source, next=destination):
+            return f"takes a {'cancellation' if source == 'cancel' else source} and goes to phase {destination!r}"
         case ev.StateUpdated(source=source):
             return {"answer": "applies the answer", "signal": "applies a signal"}.get(source, "applies a result")
         case ev.InputRequested(type=kind):

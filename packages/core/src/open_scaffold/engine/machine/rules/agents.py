@@ -19,6 +19,7 @@ from open_scaffold.engine.machine.rules.changes import (
     with_usage,
     without_calls_below,
 )
+from open_scaffold.engine.machine.rules.children import on_passed_up
 
 _KEPT_SUMMARIES = 256
 _KEPT_REPLACED = 16
@@ -46,11 +47,17 @@ def on_agent_continued(cursor: Cursor, continued: ev.AgentContinued, event_id: s
 def _sent(cursor: Cursor, turn: ev.AgentStarted | ev.AgentContinued) -> AgentCall:
     call = replace(agent_call(cursor, turn.call), summaries_seen=_latest_summary(cursor))
     models = tuple(turn.models or [turn.model])
-    return replace(call, model=turn.model, models=models, starts=turn.attempt, compacts=turn.compacts)
+    return replace(call, model=turn.model, models=models, starts=turn.attempt, streamed="", compacts=turn.compacts)
+
+
+def on_text(cursor: Cursor, delta: ev.TextDelta, event_id: str) -> Cursor:
+    if isinstance(call := cursor.calls.get(delta.call), AgentCall):
+        return with_call(cursor, replace(call, streamed=call.streamed + delta.delta))
+    return on_passed_up(cursor, delta, event_id)
 
 
 def on_agent_retried(cursor: Cursor, retried: ev.AgentRetried, _: str) -> Cursor:
-    call = replace(agent_call(cursor, retried.call), wake_at=retried.wake_at)
+    call = replace(agent_call(cursor, retried.call), wake_at=retried.wake_at, streamed="")
     if retried.window is not None:
         call = replace(call, window=retried.window)
     elif retried.fallback:
@@ -125,7 +132,7 @@ def on_agent_completed(cursor: Cursor, completed: ev.AgentCompleted, event_id: s
 def _after_reply(call: AgentCall, reply: ev.AgentReplied | ev.AgentCompleted | ev.AgentCompacted) -> AgentCall:
     usage = call.usage + reply.usage if reply.usage else call.usage
     duration_ms = call.duration_ms + reply.duration_ms
-    return replace(call, usage=usage, duration_ms=duration_ms, failures=0, fallbacks=0, passing_fault=None)
+    return replace(call, usage=usage, duration_ms=duration_ms, streamed="", failures=0, fallbacks=0, passing_fault=None)
 
 
 def on_checking(cursor: Cursor, checking: ev.AgentChecking, event_id: str) -> Cursor:
@@ -153,7 +160,9 @@ def on_checked(cursor: Cursor, checked: ev.AgentChecked, _: str) -> Cursor:
 def on_tool_called(cursor: Cursor, called: ev.ToolCalled, event_id: str) -> Cursor:
     if called.external:
         return cursor
-    return with_call(cursor, replace(cursor.calls[called.call], event_id=event_id, wake_at=None, suspended=False))
+    return with_call(
+        cursor, replace(cursor.calls[called.call], event_id=event_id, wake_at=None, suspended=False, has_begun=True)
+    )
 
 
 def on_tool_finished(cursor: Cursor, result: ev.ToolResult, _: str) -> Cursor:

@@ -17,6 +17,7 @@ from open_scaffold.engine.machine.rules.changes import (
     without_calls,
     without_calls_below,
 )
+from open_scaffold.engine.machine.rules.chats import placed
 from open_scaffold.engine.machine.rules.signals import without_oldest_signal
 
 
@@ -56,7 +57,9 @@ def on_state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
             return without_oldest_signal(cursor)
         case "tool":
             return _tool_updates_applied(cursor, update.call or "")
-        case "error":
+        case "message" if update.place is not None:
+            return with_round(placed(cursor, update.place), route=update.next)
+        case "error" | "cancel":
             return with_round(cursor, route=update.next)
         case "fork" | "deploy":
             calls = {

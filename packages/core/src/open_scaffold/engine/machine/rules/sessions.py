@@ -12,7 +12,9 @@ from open_scaffold.engine.machine.rules.functions import reopen
 
 
 def on_started(cursor: Cursor, started: ev.WorkflowStarted, event_id: str) -> Cursor:
-    return replace(cursor, origin=ids.writer_of(event_id), parent=started.parent, input=started.input)
+    return replace(
+        cursor, origin=ids.writer_of(event_id), parent=started.parent, input=started.input, style=started.style
+    )
 
 
 def on_configured(cursor: Cursor, config: ev.WorkflowConfigured, _: str) -> Cursor:
