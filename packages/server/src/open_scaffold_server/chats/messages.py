@@ -1,7 +1,7 @@
 """A browser posts the history as it knows it. The log is the truth, so only the last user message is taken.
 
-A browser keeps a message's id when it edits it or asks for another reply, but `send` counts an id once. So the log knows
-the replacement by the browser's id with a suffix.
+A browser keeps a message's id when it edits it or asks for another reply, but `send` counts an id once. So the log
+knows the replacement by the browser's id with a suffix.
 """
 
 from __future__ import annotations
