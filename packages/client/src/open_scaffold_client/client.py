@@ -42,6 +42,10 @@ class _Created(msgspec.Struct, rename="camel"):
     session_id: str
 
 
+class _Sent(msgspec.Struct, rename="camel"):
+    message_id: str
+
+
 class _SessionPage(msgspec.Struct):
     sessions: list[SessionInfo]
     next: str | None
@@ -208,6 +212,30 @@ class Client:
         # A server from before named signals refuses fields that it does not know.
         given = {field: text for field, text in (("name", name), ("signalId", signal_id)) if text is not None}
         await self._control(id, "/signal", value=plain(value, "the signal"), **given)
+
+    async def send(
+        self,
+        id: str,
+        message: Any,
+        *,
+        workflow: str | None = None,
+        message_id: str | None = None,
+        replace: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Send a message to a chat, and give its id. With a `message_id`, it is safe to call again."""
+        body = {
+            "message": _plain_or(InvalidInput, message, "the message"),
+            "workflow": workflow,
+            "messageId": message_id,
+            "replace": replace,
+            "metadata": plain(metadata, "the metadata"),
+        }
+        return (await self._wire.call("POST", session_path(id, "/messages"), _Sent, body=body)).message_id
+
+    async def cancel_round(self, id: str) -> None:
+        """Stop the work of the round that is under way. With nothing running it does nothing."""
+        await self._control(id, "/cancel")
 
     async def pause(self, id: str) -> None:
         """Pause the session. The work in flight finishes, and no more is started."""

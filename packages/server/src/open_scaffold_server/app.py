@@ -13,6 +13,7 @@ from typing import Any
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
@@ -22,7 +23,7 @@ from open_scaffold import ConfigError, Runtime, ScaffoldError, Workflow, open_ru
 from open_scaffold.services import suggest
 from open_scaffold_server.backend import Backend
 from open_scaffold_server.failures import error_response
-from open_scaffold_server.guards import Access, Guarded
+from open_scaffold_server.guards import Access, Guarded, Identify
 from open_scaffold_server.routes import OPERATIONS
 from open_scaffold_server.routing import starlette_routes
 
@@ -39,7 +40,7 @@ class App:
         self._backend = backend
         self._starlette = Starlette(
             routes=[*starlette_routes(OPERATIONS, backend, access), *_inspector_routes()],
-            middleware=[Middleware(Guarded, access)],
+            middleware=[Middleware(Guarded, access), *_cors(access)],
             exception_handlers=dict.fromkeys((ScaffoldError, HTTPException, Exception), error_response),
             lifespan=self.lifespan,
         )
@@ -60,6 +61,8 @@ def create_app(
     runtime: Runtime | None = None,
     token: str | None = None,
     allowed_hosts: Iterable[str] | str | None = None,
+    identify: Identify | None = None,
+    allowed_origins: Iterable[str] | str | None = None,
     database: str | os.PathLike[str] | None = None,
     concurrency: int = 100,
     grace: float | timedelta | None = 30,
@@ -72,6 +75,9 @@ def create_app(
         runtime: An open runtime to use. Without one, the app opens its own from `database` and `settings`.
         token: The token that requests must carry. It defaults to `SCAFFOLD_TOKEN`.
         allowed_hosts: The host names that it answers to. They default to `SCAFFOLD_ALLOWED_HOSTS`.
+        identify: A function, sync or async, from a Starlette request to the caller's name, or to None for a 401.
+            Each user then reaches only their own sessions, and what could reach further needs the token.
+        allowed_origins: The origins, such as `https://app.example.com`, whose pages may call it. This turns CORS on.
         database: The path or address of the database, as for `open_runtime()`.
         concurrency: How many sessions its worker runs at once.
         grace: How long the work in flight has to finish when the app stops.
@@ -84,7 +90,19 @@ def create_app(
     if runtime is not None and given:
         raise ConfigError(f"Give runtime or {', '.join(given)}, not both: a runtime has its own settings.")
     backend = Backend(workflows, runtime, given, {"concurrency": concurrency, "grace": grace})
-    return App(backend, Access.of(token, allowed_hosts))
+    return App(backend, Access.of(token, allowed_hosts, allowed_origins, identify))
+
+
+def _cors(access: Access) -> list[Middleware]:
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=access.allowed_origins,
+        allow_methods=["GET", "POST", "DELETE"],
+        allow_headers=["*"],
+        allow_credentials=True,
+        expose_headers=["Scaffold-Event-Count", "X-Vercel-AI-UI-Message-Stream"],
+    )
+    return [cors] if access.allowed_origins else []
 
 
 def _inspector_routes() -> list[Route]:

@@ -1,21 +1,26 @@
-"""Who may speak to the server: the Host, Origin and token checks, and the headers that confine the inspector."""
+"""Who may speak to the server: the Host, Origin, token and user checks, and the headers that confine the inspector."""
 
 from __future__ import annotations
 
 import hmac
+import inspect
 import ipaddress
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from fnmatch import fnmatchcase
 
 import attrs
+from anyio import to_thread
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from open_scaffold import ConfigError
 from open_scaffold_server.failures import error_response
+
+Identify = Callable[[Request], str | Awaitable[str | None] | None]
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
 _HEADERS = {
@@ -34,20 +39,29 @@ _HEADERS = {
 class Access:
     token: str | None = attrs.field(repr=False)
     allowed_hosts: tuple[str, ...]
+    allowed_origins: tuple[str, ...] = ()
+    identify: Identify | None = None
 
     @classmethod
-    def of(cls, token: str | None, allowed_hosts: Iterable[str] | str | None) -> Access:
+    def of(
+        cls,
+        token: str | None,
+        allowed_hosts: Iterable[str] | str | None,
+        allowed_origins: Iterable[str] | str | None = None,
+        identify: Identify | None = None,
+    ) -> Access:
+        if identify is not None and not callable(identify):
+            raise ConfigError(f"identify takes a function from a request to a user's name, not {identify!r:.80}.")
         token = (os.environ.get("SCAFFOLD_TOKEN", "") if token is None else token).strip()
         if not re.fullmatch(r"[ -~]*", token):
             raise ConfigError("The token goes in an HTTP header, so it must be printable ASCII.")
         if allowed_hosts is None:
             allowed_hosts = os.environ.get("SCAFFOLD_ALLOWED_HOSTS", "")
-        names = allowed_hosts.split(",") if isinstance(allowed_hosts, str) else allowed_hosts
-        hosts = tuple(name.strip().lower() for name in names if name.strip())
+        hosts = _listed(allowed_hosts)
         for host in hosts:
             if "/" in host or host.count(":") == 1:
                 raise ConfigError(f"allowed_hosts takes names with no scheme or port, not {host!r}.")
-        return cls(token or None, hosts)
+        return cls(token or None, hosts, tuple(map(_origin, _listed(allowed_origins or ()))), identify)
 
     def check_place(self, request: Request) -> None:
         """A web page can reach a local server under its own name (DNS rebinding) or its own origin. Refuse both."""
@@ -55,7 +69,7 @@ class Access:
         host = _host_of(authority)
         address = (request.scope.get("server") or ("",))[0]
         public = _is_address(address) and not is_loopback(address)
-        if public and not self.token and not self.allowed_hosts:
+        if public and not self.token and not self.allowed_hosts and self.identify is None:
             raise ConfigError(
                 "This server has no token, so it answers on loopback only. Set SCAFFOLD_TOKEN where it runs, "
                 "or allowed_hosts if your own app checks who calls.",
@@ -72,16 +86,26 @@ class Access:
             sender = origin.lower().partition("://")[2]
             # A proxy may rewrite Host, so a name that is listed in full counts as the server's own.
             listed = _host_of(sender) in self.allowed_hosts and not is_loopback(_host_of(sender))
-            if sender != authority and not listed:
+            if sender != authority and not listed and origin not in self.allowed_origins:
                 raise ConfigError(f"A page at {origin[:200]!r} may not call this server.", code="FOREIGN_ORIGIN")
 
-    def check_token(self, request: Request) -> None:
-        if self.token is None:
-            return
+    async def user_of(self, request: Request) -> str | None:
+        """The caller's name, or None for one who may do everything. Anyone else is refused."""
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), self.token.encode()):
+        if (
+            self.token
+            and scheme.lower() == "bearer"
+            and hmac.compare_digest(given.strip().encode(), self.token.encode())
+        ):
+            return None
+        if self.identify is not None:
+            if name := await _identified(self.identify, request):
+                return name
+            raise ConfigError("This server does not know who is calling. Sign in first.", code="UNAUTHORIZED")
+        if self.token is not None:
             fault = "The token is wrong." if given else "This server needs a token."
             raise ConfigError(f"{fault} Send its SCAFFOLD_TOKEN as 'Authorization: Bearer …'.", code="UNAUTHORIZED")
+        return None
 
 
 @attrs.frozen
@@ -104,6 +128,41 @@ class Guarded:
         except ConfigError as refusal:
             app = await error_response(request, refusal)
         return await app(scope, receive, send_confined)
+
+
+async def _identified(identify: Identify, request: Request) -> str | None:
+    try:
+        # A plain function may block, as on a look-up in a database.
+        name: object = (
+            identify(request) if inspect.iscoroutinefunction(identify) else await to_thread.run_sync(identify, request)
+        )
+        if inspect.isawaitable(name):
+            name = await name
+    except HTTPException as refusal:
+        if refusal.status_code not in (401, 403):
+            raise
+        return None
+    if not isinstance(name, str | None):
+        raise TypeError(
+            f"identify must give a user's name as text, or None, not a value of type {type(name).__name__}."
+        )
+    return name
+
+
+def _listed(given: Iterable[str] | str) -> tuple[str, ...]:
+    names = given.split(",") if isinstance(given, str) else given
+    return tuple(name.strip().lower() for name in names if name.strip())
+
+
+def _origin(given: str) -> str:
+    """As a browser writes it. There are no patterns, because these pages may call with the user's cookies."""
+    scheme, _, authority = given.removesuffix("/").partition("://")
+    if not _host_of(authority):
+        raise ConfigError(
+            f"allowed_origins takes origins such as 'https://app.example.com', with no path or '*', not {given!r}."
+        )
+    default_port = {"http": ":80", "https": ":443"}.get(scheme, "")
+    return f"{scheme}://{authority.removesuffix(default_port)}"
 
 
 def is_loopback(host: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 import msgspec
@@ -13,8 +13,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from open_scaffold import InvalidInput, Runtime, Sessions
+from open_scaffold import InvalidInput
 from open_scaffold_server.backend import Backend
+from open_scaffold_server.callers import Call as Call
 from open_scaffold_server.failures import json_response
 from open_scaffold_server.guards import Access
 
@@ -24,25 +25,16 @@ Handler = Callable[..., Awaitable[Any]]
 
 
 @attrs.frozen
-class Call:
-    """A handler's first argument. It may also take the path's `id`, a `query` and a `body`."""
-
-    request: Request
-    backend: Backend
-    runtime: Runtime
-
-    @property
-    def sessions(self) -> Sessions:
-        return self.runtime.sessions
-
-
-@attrs.frozen
 class Operation:
     method: str
     path: str
     handler: Handler
     status: int = 200
-    needs_token: bool = True
+    open_to: Literal["token", "owner", "users", "anyone"] = "token"
+    """Whom `identify` lets in, besides the token: nobody, the owner of the path's `id`, or every user.
+
+    A handler that is open to users keeps them apart itself, with `Call.reach`. "anyone" needs no token or name.
+    """
     documented: bool = True
     sends: str | None = None
     takes: str | None = None
@@ -64,8 +56,13 @@ class Operations(list[Operation]):
 
 def starlette_routes(operations: Iterable[Operation], backend: Backend, access: Access) -> list[Route]:
     async def answer(operation: Operation, request: Request) -> Response:
-        if operation.needs_token:
-            access.check_token(request)
+        user = None if operation.open_to == "anyone" else await access.user_of(request)
+        call = Call(request, backend, await backend.runtime(), user, access.identify is not None)
+        if user is not None and operation.open_to != "users":
+            if operation.open_to == "owner" or "id" in request.path_params:
+                await call.reach(request.path_params["id"])
+            if operation.open_to == "token":
+                call.require_token(f"{operation.method} {operation.path}")
         arguments = dict(request.path_params)
         if "query" in operation.hints:
             arguments["query"] = _query(request, operation.hints["query"])
@@ -74,7 +71,7 @@ def starlette_routes(operations: Iterable[Operation], backend: Backend, access: 
             raise InvalidInput(f"{operation.method} {operation.path} takes no query. {fix}")
         if "body" in operation.hints:
             arguments["body"] = await _body(request, operation.hints["body"])
-        result = await operation.handler(Call(request, backend, await backend.runtime()), **arguments)
+        result = await operation.handler(call, **arguments)
         if isinstance(result, Response):
             return result
         return Response(status_code=204) if result is None else json_response(result, operation.status)

@@ -38,7 +38,7 @@ async def serve(
     """
     settings.setdefault("grace", None)
     app = create_app(workflows, token=token, **settings)
-    if not is_loopback(host.lower()) and Access.of(token, ()).token is None:
+    if not is_loopback(host.lower()) and Access.of(token, ()).token is None and settings.get("identify") is None:
         raise ConfigError(
             f"Other machines can reach {host!r}, so the server needs a token there. "
             "Set SCAFFOLD_TOKEN, or leave the host at 127.0.0.1."

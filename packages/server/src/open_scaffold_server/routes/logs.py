@@ -38,7 +38,7 @@ class StateAt(msgspec.Struct):
     position: int
 
 
-@route("GET", "/sessions/{id}/log")
+@route("GET", "/sessions/{id}/log", open_to="owner")
 async def read_log(call: Call, id: str, query: Stretch) -> LogPage:
     """The events from `start` up to `stop`, at most 1,000 a page."""
     length = (await call.sessions.get(id)).length
@@ -47,20 +47,20 @@ async def read_log(call: Call, id: str, query: Stretch) -> LogPage:
     return LogPage(await call.sessions.events(id, query.start, end), end if end < stop else None)
 
 
-@route("GET", "/sessions/{id}/state")
+@route("GET", "/sessions/{id}/state", open_to="owner")
 async def read_state(call: Call, id: str, query: At) -> StateAt:
     """The state after the first `position` events: by default, all of them."""
     position = (await call.sessions.get(id)).length if query.position is None else query.position
     return StateAt(await call.sessions.state(id, position), position)
 
 
-@route("GET", "/sessions/{id}/prompt")
+@route("GET", "/sessions/{id}/prompt", open_to="owner")
 async def read_prompt(call: Call, id: str, query: Turn) -> Prompt:
     """The whole prompt of the `agent:started` or `agent:continued` event at `position`."""
     return await call.sessions.prompt(id, query.position)
 
 
-@route("GET", "/sessions/{id}/verify")
+@route("GET", "/sessions/{id}/verify", open_to="owner")
 async def verify_session(call: Call, id: str) -> VerifyReport:
     """Replay this server's code against the session. It calls no model, step or tool, and writes nothing."""
     name = (await call.sessions.get(id)).workflow

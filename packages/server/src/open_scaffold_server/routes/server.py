@@ -61,21 +61,21 @@ class Forgotten(msgspec.Struct):
     deleted: int
 
 
-@route("GET", "/health", needs_token=False)
+@route("GET", "/health", open_to="anyone")
 async def check_health(call: Call) -> Health:
     """Whether the server is up and can read its database. It needs no token."""
     await call.sessions.list(limit=1)
     return Health("ok")
 
 
-@route("GET", "/openapi.json")
+@route("GET", "/openapi.json", open_to="users")
 async def read_openapi(call: Call) -> dict[str, Any]:
     """This document."""
     documented = [each for each in OPERATIONS if each.documented]
     return await to_thread.run_sync(document, documented, call.request.scope.get("root_path", ""))
 
 
-@route("GET", "/workflows")
+@route("GET", "/workflows", open_to="users")
 async def list_workflows(call: Call) -> Workflows:
     """The workflows that this server runs, with their graphs."""
     served = call.backend.workflows.values()

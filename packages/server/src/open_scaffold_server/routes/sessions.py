@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from open_scaffold import InvalidInput, SessionInfo, Status, apply_patches
-from open_scaffold.services import plain, suggest
+from open_scaffold.services import plain
 from open_scaffold_server.routes.common import Created, Given, PageSize, Position, route
 from open_scaffold_server.routing import Call
 
@@ -53,33 +53,24 @@ class SessionPage(msgspec.Struct):
     next: str | None
 
 
-@route("POST", "/sessions", status=201)
+@route("POST", "/sessions", status=201, open_to="users")
 async def start_session(call: Call, body: Start) -> Created:
     """Queue a session. It is on disk when this answers.
 
     `workflow` may be left out where the server has only one. The same `sessionId`, workflow and input again give
     the session that exists.
     """
-    served, name = call.backend.workflows, body.workflow
-    if name is None and len(served) == 1:
-        (name,) = served
-    if name is None or (served and name not in served):
-        fault = "Say which workflow to start." if name is None else f"This server has no workflow {name!r:.80}."
-        raise InvalidInput(f"{fault} {suggest((name or '')[:200], served)}", code="UNKNOWN_WORKFLOW")
-    if served:
-        served[name].check_input(body.input)
-    info = await call.sessions.start(name, body.input, session_id=body.session_id, metadata=body.metadata)
-    return Created(info.id)
+    return Created((await call.start(body.workflow, body.input, body.session_id, body.metadata)).id)
 
 
-@route("GET", "/sessions")
+@route("GET", "/sessions", open_to="users")
 async def list_sessions(call: Call, query: Search) -> SessionPage:
     """A page of sessions, newest first."""
     try:
         metadata = msgspec.json.decode(query.metadata, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError):
         raise InvalidInput('metadata must be a JSON object, such as {"team":"support"}.') from None
-    found = await call.sessions.list(
+    found = await call.scan(
         status=query.status,
         workflow=query.workflow,
         metadata=metadata,
@@ -88,7 +79,8 @@ async def list_sessions(call: Call, query: Search) -> SessionPage:
         before=query.before,
         limit=query.limit + 1,
     )
-    return _page(found, query.limit)
+    page = _page(found, query.limit)
+    return SessionPage(await call.owned(page.sessions), page.next)
 
 
 @route("POST", "/sessions/prune")
@@ -98,28 +90,29 @@ async def prune_sessions(call: Call, body: Prune) -> SessionPage:
     return SessionPage(pruned, None)
 
 
-@route("GET", "/inbox")
+@route("GET", "/inbox", open_to="users")
 async def list_inbox(call: Call, query: Paging) -> SessionPage:
     """A page of the sessions that have open questions. A child's show on its top session.
 
     A page may be short, or empty, and still have a `next`.
     """
-    scanned = await call.sessions.list(status=_CAN_ASK, before=query.before, limit=_INBOX_SCAN)
+    scanned = await call.scan(status=_CAN_ASK, before=query.before, limit=_INBOX_SCAN)
     page = _page([info for info in scanned if info.pending and info.parent is None], query.limit)
     if page.next is None and len(scanned) == _INBOX_SCAN:
         page.next = scanned[-1].id
     return page
 
 
-@route("GET", "/sessions/{id}")
+@route("GET", "/sessions/{id}", open_to="owner")
 async def get_session(call: Call, id: str) -> SessionInfo:
     """One session."""
     return await call.sessions.get(id)
 
 
-@route("DELETE", "/sessions/{id}")
+@route("DELETE", "/sessions/{id}", open_to="owner")
 async def delete_session(call: Call, id: str) -> None:
     """Remove a session and its children. Its forks live on."""
+    await call.check_family(id)
     await call.sessions.delete(id)
 
 

@@ -21,7 +21,7 @@ class Following(Given):
     names: list[str] = msgspec.field(default_factory=list)
 
 
-@route("GET", "/sessions/{id}/events", sends="text/event-stream")
+@route("GET", "/sessions/{id}/events", sends="text/event-stream", open_to="owner")
 async def follow_events(call: Call, id: str, query: Following) -> Response:
     """The log, live, until the session ends. `id` is the position and `data` the event.
 

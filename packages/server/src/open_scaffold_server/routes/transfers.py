@@ -42,9 +42,10 @@ async def _temporary_folder() -> AsyncIterator[Path]:
             await anyio.to_thread.run_sync(rmtree, folder)
 
 
-@route("GET", "/sessions/{id}/export", sends=_JSON_LINES)
+@route("GET", "/sessions/{id}/export", sends=_JSON_LINES, open_to="owner")
 async def export_session(call: Call, id: str) -> Response:
     """A session and its children as JSON Lines, an event a line. `Scaffold-Event-Count` says how many."""
+    await call.check_family(id)
     async with AsyncExitStack() as cleanup:
         path, totals = await cleanup.enter_async_context(_temporary_folder()) / "export.jsonl", [0]
         await call.sessions.export(id, path, lambda done, total: totals.append(total))
