@@ -116,10 +116,13 @@ def chat(
 
     Args:
         name: The workflow's name.
-        agents: Who may speak, at first the first. Each is sent the state's `messages`, unless its `prompt` is a
-        function. initial_state: A state of your own, with the fields `messages` and `agent`. on_signal: As for
-        `workflow`. budget: The most that the whole conversation may use. version: As for `workflow`. migrate: As for
-        `workflow`. renamed: As for `workflow`. Each agent has a phase of its own name.
+        agents: Who may speak, at first the first. Each is sent the state's `messages`, unless it has a `prompt`.
+        initial_state: A state of your own, with the fields `messages` and `agent`.
+        on_signal: As for `workflow`.
+        budget: The most that the whole conversation may use.
+        version: As for `workflow`.
+        migrate: As for `workflow`.
+        renamed: As for `workflow`. Each agent has a phase of its own name.
     """
     where = f"Chat {name!r}"
     speakers = [agents] if isinstance(agents, Agent) else list(agents) if isinstance(agents, list | tuple) else []

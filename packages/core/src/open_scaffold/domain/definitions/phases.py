@@ -30,7 +30,7 @@ class Phase(Generic[S_contra]):
     next: str | Callable[[S_contra], str] | None = None
     on_error: Callable[[ScaffoldError, S_contra], str | None] | None = None
     failed: bool = False
-    on_cancel: Callable[[S], str | None] | None = None
+    on_cancel: Callable[[S_contra], str | None] | None = None
 
     @property
     def is_terminal(self) -> bool:
