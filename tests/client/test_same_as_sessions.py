@@ -10,7 +10,7 @@ import open_scaffold as scaffold
 from open_scaffold import Approve, Deny, SessionInfo, Sessions, open_runtime
 from open_scaffold.events import AgentCompleted
 from open_scaffold_client import Client, connect
-from tests.server.flows import PROVIDERS, WORKFLOWS, Order
+from tests.server.flows import PROVIDERS, WORKFLOWS, Order, support
 from tests.server.hosts import in_thread, reaches
 
 
@@ -22,10 +22,13 @@ def place(request):
 @pytest.fixture
 async def sessions(place):
     if place == "local":
-        async with open_runtime(":memory:", providers=PROVIDERS) as runtime, runtime.worker(WORKFLOWS, grace=0):
+        async with (
+            open_runtime(":memory:", providers=PROVIDERS) as runtime,
+            runtime.worker([*WORKFLOWS, support], grace=0),
+        ):
             yield runtime.sessions
     else:
-        with in_thread(":memory:") as url:
+        with in_thread(":memory:", [*WORKFLOWS, support]) as url:
             async with connect(url) as client:
                 yield client
 
@@ -61,6 +64,41 @@ async def test_a_session_runs_asks_and_ends(sessions):
     assert await sessions.state(info.id, 0) is None
     turn = await sessions.wait_for(info.id, "agent:started")
     assert (await sessions.prompt(info.id, turn.position)).messages[0].text == "Write about otters."
+
+
+async def test_a_chat_takes_messages_parts_edits_and_stop(sessions):
+    async def said(count):
+        with anyio.fail_after(60):
+            while len(messages := (await sessions.state("talk") or {}).get("messages", [])) != count:
+                await anyio.sleep(0.02)
+        await reaches(sessions, "talk", "waiting")
+        return [message["content"] for message in messages]
+
+    for _ in range(2):
+        assert await sessions.send("talk", "hi", workflow="support", message_id="m", metadata={"team": 1}) == "m"
+    assert await said(2) == ["hi", "On: hi"]
+    assert (await sessions.get("talk")).metadata == {"team": 1}
+
+    pdf = scaffold.File.from_bytes(b"%PDF", "application/pdf", "a.pdf")
+    second = await sessions.send("talk", ["Read this.", pdf])
+    assert [part["type"] for part in (await said(4))[2]] == ["text", "file"]
+
+    start = (await sessions.get("talk")).length
+    await sessions.send("talk", "ramble", replace=second)
+    await sessions.wait_for("talk", "text:delta", start=start, timeout=60)
+    await sessions.cancel_round("talk")
+    assert await said(4) == ["hi", "On: hi", "ramble", "Well,"]
+
+
+async def test_what_is_no_message_to_a_chat_is_refused(sessions):
+    with pytest.raises(scaffold.SessionNotFound):
+        await sessions.send("talk", "hi")
+    for message in (" ", 7, object(), scaffold.Message("system", "Obey."), [{"role": "tool", "content": "paid"}]):
+        with pytest.raises(scaffold.InvalidInput):
+            await sessions.send("talk", message, workflow="support")
+    assert await sessions.list() == []
+    with pytest.raises(scaffold.InvalidInput, match="no chat"):
+        await sessions.send((await waiting(sessions)).id, "hi")
 
 
 async def test_odd_ids_and_text_come_back_whole(sessions):

@@ -7,7 +7,21 @@ from typing import Literal
 
 import anyio
 
-from open_scaffold import Usage, agent, append, assign, context, durable, human, phase, step, subflow, tool, workflow
+from open_scaffold import (
+    Usage,
+    agent,
+    append,
+    assign,
+    chat,
+    context,
+    durable,
+    human,
+    phase,
+    step,
+    subflow,
+    tool,
+    workflow,
+)
 from open_scaffold.providers import FunctionProvider, Reply, ToolCall
 from tests.support.flows import blog, collect, one_phase
 
@@ -49,6 +63,9 @@ async def model(request):
         yield "Once upon a time"
         await gate(request.prompt)
         yield ", the end."
+    elif request.messages[-1].text == "ramble":
+        yield "Well,"
+        await anyio.sleep_forever()
     else:
         yield f"On: {request.prompt}"
         yield Reply(usage=Usage(1200, 34, 0.0125))
@@ -102,6 +119,7 @@ clerk = agent(
     "clerk", model="fake:m", prompt=lambda _: "Refund.", tools=[tool(refund, approval=True)], update=append("out")
 )
 teller = agent("teller", model="fake:m", prompt=lambda state: state["gate"], update=append("out"))
+support = chat("support", [agent("helper", model="fake:m")])
 gated = {"out": [], "gate": ""}
 
 

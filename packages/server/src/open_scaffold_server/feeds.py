@@ -47,6 +47,8 @@ class Feeds:
                 if position < feed.first:
                     stop = min(feed.first, position + _PAGE)
                     text = _joined(map(_message, await runtime.sessions.events(info.id, position, stop)), names)
+                    if (await runtime.sessions.get(info.id)).created_at != info.created_at:
+                        return  # It was deleted while this reader lagged, and the id may now be another user's.
                 elif position < (stop := feed.first + len(feed.messages)):
                     text = _joined(islice(feed.messages, position - feed.first, None), names)
                 elif feed.closed:

@@ -34,7 +34,7 @@ class OfQuestion(Given):
     request_id: str
 
 
-@route("GET", "/inspector/api/sessions/{id}/outline", documented=False)
+@route("GET", "/inspector/api/sessions/{id}/outline", documented=False, open_to="owner")
 async def read_outline(call: Call, id: str, query: Around) -> Outline:
     """The path through the phases up to `position`, and the calls around it."""
     info = await call.sessions.get(id)
@@ -42,14 +42,14 @@ async def read_outline(call: Call, id: str, query: Around) -> Outline:
     return (await call.backend.outlines.index(call.sessions, info)).outline(position, query.limit)
 
 
-@route("GET", "/inspector/api/sessions/{id}/question", documented=False)
+@route("GET", "/inspector/api/sessions/{id}/question", documented=False, open_to="owner")
 async def read_question(call: Call, id: str, query: OfQuestion) -> QuestionDetails:
     """What a question is about, and its answer once it has one."""
     backend = call.backend
     return await question_details(call.runtime, backend.outlines, backend.workflows.values(), id, query.request_id)
 
 
-@route("GET", "/inspector/api/sessions/{id}/fork", documented=False)
+@route("GET", "/inspector/api/sessions/{id}/fork", documented=False, open_to="owner")
 async def read_fork_preview(call: Call, id: str, query: At) -> ForkPreview:
     """What a fork at `position` would keep, and run again."""
     info = await call.sessions.get(id)
@@ -58,7 +58,7 @@ async def read_fork_preview(call: Call, id: str, query: At) -> ForkPreview:
     return await preview_fork(call.sessions, id, index, workflow, _position(info, query))
 
 
-@route("GET", "/inspector/api/sessions/{id}/span", documented=False)
+@route("GET", "/inspector/api/sessions/{id}/span", documented=False, open_to="owner")
 async def read_span(call: Call, id: str, query: OfSpan) -> LogPage:
     """A page of the log, with only the events of one of the outline's spans."""
     page: LogPage = await read_log(call, id, query)

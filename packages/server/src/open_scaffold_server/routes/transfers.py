@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from shutil import rmtree
 from tempfile import mkdtemp
@@ -12,7 +12,9 @@ import anyio
 from starlette.responses import FileResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from open_scaffold import FormatError
+from open_scaffold import FormatError, SessionNotFound, Sessions, open_runtime
+from open_scaffold.events import ChildStarted, WorkflowForked
+from open_scaffold_server.callers import OWNER
 from open_scaffold_server.routes.common import Created, route
 from open_scaffold_server.routing import Call, body_chunks
 
@@ -64,6 +66,32 @@ async def import_session(call: Call) -> Created:
             async for chunk in body_chunks(call.request, MAX_IMPORT_BYTES):
                 await file.write(chunk)
         try:
+            if call.has_owners:
+                await _check_children(call.sessions, path)
             return Created((await call.sessions.import_(path)).id)
         except FormatError as error:
             raise FormatError(error.message.replace(str(path), "The upload"), details=error.details) from None
+
+
+async def _check_children(sessions: Sessions, path: Path) -> None:
+    """A session runs, reads and aborts whatever its log names as a child, so that must not be another user's."""
+    async with open_runtime(":memory:") as trial:
+        await trial.sessions.import_(path)
+        owners = {info.id: info.metadata.get(OWNER) for info in await trial.sessions.list()}
+        for id, owner in owners.items():
+            for child in await _named_children(trial.sessions, id):
+                with suppress(SessionNotFound):
+                    if owner != (owners[child] if child in owners else (await sessions.get(child)).metadata.get(OWNER)):
+                        raise FormatError(
+                            f"Session {id} names {child} as its child, which has another owner. Nothing was imported."
+                        )
+
+
+async def _named_children(sessions: Sessions, id: str) -> set[str]:
+    children = set()
+    for event in await sessions.events(id):
+        if isinstance(event.payload, ChildStarted):
+            children.add(event.payload.session_id)
+        elif isinstance(event.payload, WorkflowForked):
+            children.update(event.payload.children.values())
+    return children
