@@ -30,9 +30,9 @@ def in_thread(database, workflows=WORKFLOWS, **settings):
 
 
 @contextmanager
-def in_process(database, url="http://127.0.0.1:0"):
+def in_process(database, url="http://127.0.0.1:0", module="tests.server.hosts"):
     """Gives the process and its address. Pass an earlier one's address to take its place."""
-    command = [sys.executable, "-m", "tests.server.hosts", str(database), url.rpartition(":")[2]]
+    command = [sys.executable, "-m", module, str(database), url.rpartition(":")[2]]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().strip()

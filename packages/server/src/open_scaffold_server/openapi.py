@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from types import NoneType
@@ -72,8 +73,8 @@ def _described(operation: Operation, schema_of: dict[Any, dict[str, Any]]) -> di
         "parameters": [],
         "responses": responses,
     }
-    if "id" in hints:
-        described["parameters"].append({"name": "id", "in": "path", "required": True, "schema": {"type": "string"}})
+    for name in re.findall(r"{(\w+)}", operation.path):
+        described["parameters"].append({"name": name, "in": "path", "required": True, "schema": {"type": "string"}})
     if "query" in hints:
         query = schema_of[hints["query"]]
         described["parameters"] += [
