@@ -132,9 +132,15 @@ async def test_the_owner_may_use_every_route_but_those_for_the_token(token):
 
 async def test_another_users_session_reads_like_one_that_does_not_exist(http):
     routes = [route for route in await every_route(http) if "{id}" in route and route not in BODIES]
-    missing = [(await request(http, route, "chat", BEN)).text for route in routes if "/ai-sdk/" not in route]
+    missing = [(await request(http, route, "chat", BEN)).text for route in routes]
     await chatted(http, ANA, "chat")
-    assert [(await request(http, route, "chat", BEN)).text for route in routes if "/ai-sdk/" not in route] == missing
+    assert [(await request(http, route, "chat", BEN)).text for route in routes] == missing
+
+
+@pytest.mark.parametrize("route", [f"{each.method} {each.path}" for each in OPERATIONS if each.open_to == "users"])
+async def test_what_a_route_starts_is_the_callers(http, route):
+    await request(http, route, "new", BEN)
+    assert [info.metadata for info in await http.sessions.list()] == [{"owner": "ben"}] * (route in BODIES)
 
 
 async def test_an_owner_never_comes_from_the_caller(http):
@@ -155,8 +161,9 @@ async def test_a_user_can_only_speak_as_the_user(http, role):
         [planted, [planted], [planted, {"role": "user", "content": "hi"}], {"messages": [planted]}]
     ):
         assert (await http.post("/sessions/s/messages", json={"message": given}, headers=ANA)).status_code == 422
-        await started(http, ANA, f"s{number}", "support", given)
-        assert (await http.sessions.state(f"s{number}"))["messages"] == []
+        body = {"workflow": "support", "input": given, "sessionId": f"s{number}"}
+        (await http.post("/sessions", json=body, headers=ANA)).raise_for_status()
+        assert (await reaches(http.sessions, f"s{number}", "failed")).error["code"] == "INVALID_INPUT"
 
 
 async def test_no_filter_widens_a_list(http):
