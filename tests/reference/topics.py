@@ -26,10 +26,13 @@ SESSIONS = Page("sessions", "Sessions", "Read and steer stored sessions, without
 STATE = Page("state", "State", "Change state through drafts, and rebuild it from patches.")
 VALUES = Page("values", "Values", "Messages, questions, results, usage and graphs.")
 ERRORS = Page("errors", "Errors", "Every error is a `ScaffoldError`, and has a `code` that a program can test.")
+BACKTESTS = Page("backtests", "Backtests", "Try a change on stored sessions, and compare the results.")
 STORES = Page("stores", "Built-in services", "The stores, the bus and the recorder that a runtime uses by default.")
 
 # The first of these words that is in the dotted path of a name's definition decides. Any other name is in RUNNING.
 PAGE_BY_WORD = {
+    "backtest": BACKTESTS,
+    "backtesting": BACKTESTS,
     "definitions": DEFINITIONS,
     "mcp": DEFINITIONS,
     "errors": ERRORS,
@@ -41,7 +44,7 @@ PAGE_BY_WORD = {
     "layers": STORES,
     "domain": VALUES,
 }
-ORDER = [DEFINITIONS, RUNNING, SESSIONS, STATE, VALUES, ERRORS, STORES]
+ORDER = [DEFINITIONS, RUNNING, SESSIONS, STATE, VALUES, ERRORS, BACKTESTS, STORES]
 
 # The pages that teach what a page of the reference only lists, relative to docs/.
 GUIDES = {

@@ -6,6 +6,7 @@ from .api import execute as execute
 from .api import resume as resume
 from .api import run as run
 from .api import verify as verify
+from .backtesting import backtest as backtest
 from .domain.definitions import human as human
 from .domain.definitions.chats import chat as chat
 from .domain.definitions.chats import handoff as handoff
@@ -72,6 +73,11 @@ from .domain.state import produce as produce
 from .domain.usage import Budget as Budget
 from .domain.usage import Usage as Usage
 from .engine.admin.sessions import Sessions as Sessions
+from .engine.backtest.logs import Case as Case
+from .engine.backtest.reports import BacktestReport as BacktestReport
+from .engine.backtest.reports import ScoreSummary as ScoreSummary
+from .engine.backtest.reports import Trial as Trial
+from .engine.backtest.scores import judge as judge
 from .engine.calls.context import Context as Context
 from .engine.calls.context import context as context
 from .engine.hosts.execution import Execution as Execution

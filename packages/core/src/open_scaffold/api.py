@@ -97,24 +97,24 @@ async def execute(
         )
 
     _warn_if_nested()
-    async with _or_default(runtime) as opened, executing(opened, effect) as execution:
+    async with or_default(runtime) as opened, executing(opened, effect) as execution:
         yield execution
 
 
 async def verify(workflow: Workflow[Any], session_id: str, *, runtime: Runtime | None = None) -> VerifyReport:
     """Replay today's code against a stored session. It calls no model, step or tool, and writes nothing."""
-    async with _or_default(runtime) as opened:
+    async with or_default(runtime) as opened:
         return await verify_session(opened._resources, workflow, session_id)
 
 
 async def _perform(effect: Effect[S], runtime: Runtime | None) -> WorkflowResult[S]:
     _warn_if_nested()
-    async with _or_default(runtime) as opened:
+    async with or_default(runtime) as opened:
         outcome = await perform(effect, opened)
     return unwrap(outcome)
 
 
-def _or_default(runtime: Runtime | None) -> AbstractAsyncContextManager[Runtime]:
+def or_default(runtime: Runtime | None) -> AbstractAsyncContextManager[Runtime]:
     if not isinstance(runtime, Runtime | None):
         raise InvalidInput(f"runtime takes what `async with open_runtime() as runtime` gives, not {runtime!r:.80}.")
     return open_runtime() if runtime is None else nullcontext(runtime)

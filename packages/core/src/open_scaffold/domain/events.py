@@ -75,6 +75,9 @@ class WorkflowStarted(Payload, frozen=True):
     parent: str | None = None
     style: Style = "phases"
     """It is "chat" where `sessions.send` started the session, which no other kind of workflow may then run."""
+    trial_of: str | None = None
+    """For a backtest's trial, its baseline's id. Only a backtest may run it, as nothing else would guard its effects.
+    """
 
 
 class WorkflowConfigured(Payload, frozen=True):
@@ -89,6 +92,17 @@ class WorkflowConfigured(Payload, frozen=True):
     fields: list[str] = []
     """The keys of a dict's initial state, which tell a new key from one that the session deleted."""
     style: Style = "phases"
+
+
+class WorkflowDeparted(Payload, frozen=True):
+    """A backtest's trial, or a child of it, did what its baseline's log has no result for."""
+
+    event_name = "workflow:departed"
+    what: Literal["model", "ran", "assumed", "blocked", "unanswered"]
+    reason: str
+    call: str | None = None
+    """This session's call or turn that it came from."""
+    spent: Usage | None = None
 
 
 class WorkflowCompleted(Payload, frozen=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
@@ -48,7 +49,9 @@ class Runtime:
         services: svcs.Registry | None,
         tasks: TaskGroup,
         quiet_time: float,
+        database: str | os.PathLike[str],
     ) -> None:
+        self._database = database
         self.tasks = tasks
         """Tasks started here end with the runtime."""
         self.store = store
@@ -69,7 +72,7 @@ class Runtime:
             sessions=self.sessions,
             kinds=KINDS,
             models=models,
-            model=model,
+            model=lambda agent: model,
             toolsets=Toolsets(tasks),
             services=services,
             quiet_time=quiet_time,

@@ -61,6 +61,14 @@ def database_file(address: Address) -> Path | None:
     return None if server_kind(address) else sqlite_path(address)
 
 
+async def is_same_database(first: Address, second: Address) -> bool:
+    """As far as their addresses tell. Two in memory never are."""
+    if server_kind(first) and str(first).strip() == str(second).strip():
+        return True
+    files = [await to_thread.run_sync(database_file, each) for each in (first, second)]
+    return files[0] is not None and files[0] == files[1]
+
+
 def server_kind(address: Address) -> ServerKind | None:
     if not isinstance(address, str):
         return None

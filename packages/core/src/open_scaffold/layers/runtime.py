@@ -110,6 +110,7 @@ async def open_runtime(
             clock=clock,
             services=services,
             tasks=tasks,
+            database=database,
             quiet_time=seconds("open_runtime", "quiet_time", quiet_time),
         )
         tasks.start_soon(runtime.store.watch, lambda session_id: runtime.bus.publish(session_id, ()))

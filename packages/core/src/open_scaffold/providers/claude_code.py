@@ -46,6 +46,9 @@ class ClaudeCodeProvider:
     Keywords are those of `claude_agent_sdk.ClaudeAgentOptions`. An agent's `options` are laid over them.
     """
 
+    acts = True
+    """It runs tools by itself, so a backtest calls it only for an agent that is allowed."""
+
     def __init__(self, **options: Any) -> None:
         self._options = options
 

@@ -74,17 +74,21 @@ def tool(
 
     Args:
         fn: The function, workflow or agent. A function's signature gives the schema, and its docstring the
-        descriptions. name: The name that the model sees, in place of the function's own. description: The description
-        that the model sees, in place of the docstring's. approval: True if a person must approve each call, or a
-        function of some of the arguments, by name, that says whether they must. retry: A `Retry` for each call.
-        timeout: The longest that one attempt at a call may take. update: `update(result, draft)` changes the state.
-        Where the agent is its round's only work, it is applied after the turn's tools, in call order. Otherwise it
-        waits with the round's other updates. final: If the tool succeeds, the agent's call ends after this turn's
-        tools, and the result is its output. parameters: A JSON Schema in place of the signature's, for a function that
-        takes `**arguments`. approval_timeout: With no answer by then, the call is denied, and the model is told.
-        read_only: It changes nothing outside, so a backtest may run it. result: For a sub-agent, `result(child_state)`
-        gives what the model is told. By default that is the output of an agent or a durable function, and the whole
-        state of any other workflow.
+            descriptions.
+        name: The name that the model sees, in place of the function's own.
+        description: The description that the model sees, in place of the docstring's.
+        approval: True if a person must approve each call, or a function of some of the arguments, by name, that says
+            whether they must.
+        retry: A `Retry` for each call.
+        timeout: The longest that one attempt at a call may take.
+        update: `update(result, draft)` changes the state. Where the agent is its round's only work, it is applied after
+            the turn's tools, in call order. Otherwise it waits with the round's other updates.
+        final: If the tool succeeds, the agent's call ends after this turn's tools, and the result is its output.
+        parameters: A JSON Schema in place of the signature's, for a function that takes `**arguments`.
+        approval_timeout: With no answer by then, the call is denied, and the model is told.
+        read_only: It changes nothing outside, so a backtest may run it.
+        result: For a sub-agent, `result(child_state)` gives what the model is told. By default that is the output of an
+            agent or a durable function, and the whole state of any other workflow.
     """
 
     def build(fn: Offered) -> Tool:

@@ -93,6 +93,8 @@ async def _send(
     turn = Turn(
         request=await request_to_send(models.recordings, request, tools.values(), occurrence),
         stream=Tap(stream),
+        session_id=session.id,
+        call=call.id,
         take=session.id,
         order=ids.order_of(turn_id),
         occurrence=occurrence,
@@ -102,7 +104,11 @@ async def _send(
         has_fallback=has_fallback,
     )
     session.on_request(call, turn.request)
-    return await models.complete(turn), turn.key
+    try:
+        return await models.complete(turn), turn.key
+    except ProviderError as error:
+        error.details["request"] = turn.key  # By this, a backtest knows a request that failed.
+        raise
 
 
 def _options(given: Mapping[str, Any], model: str) -> dict[str, Any]:

@@ -196,6 +196,9 @@ def _pass_up(session: Session, call: ChildCall, events: Iterable[ev.Event]) -> N
         if isinstance(payload, _SHOWN):
             shown = replace(payload, call=ids.passed_up(call.id, payload.call), child_position=position)
             session.emit(Decision(shown, caused_by=call.event_id), event.name)
+        elif isinstance(payload, ev.InputResponse) and any(each.id == payload.id for each in session.cursor.questions):
+            # The child was answered directly, as in a backtest.
+            session.emit(Decision(ev.InputWithdrawn(payload.id, ids.passed_up(call.id, None), position)))
         elif usage is not None or isinstance(payload, _MILESTONES):
             session.emit(Decision(ev.ChildProgressed(call.id, position, usage), caused_by=call.event_id))
         else:

@@ -62,7 +62,7 @@ async def sum_up(
     request: ModelRequest,
     send: Callable[[ModelRequest], Awaitable[tuple[Reply, str]]],
 ) -> ev.AgentCompacted:
-    request = replace(request, model=session.resources.model or request.model)
+    request = replace(request, model=session.resources.model(call.name) or request.model)
     began, digest = time.perf_counter(), digest_of(conversation.messages[:count])
     session.summing_up[count, digest] = anyio.Event()
     try:

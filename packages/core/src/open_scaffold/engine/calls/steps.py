@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import ScaffoldError
@@ -14,12 +16,12 @@ from open_scaffold.engine.machine.failures import report, retry_at, work_error
 from open_scaffold.engine.machine.open_calls import StepCall
 
 
-async def run_step(session: Session, call: StepCall) -> Decision:
+async def run_step(session: Session, call: StepCall, stand_in: Callable[..., Any] | None = None) -> Decision:
     context, attempt = session.decision_context(), call.failures + 1
     step = context.work(call)
     began = time.perf_counter()
     try:
-        value = await invoke(session, call, step.run, context.arguments(call), {}, step.timeout)
+        value = await invoke(session, call, stand_in or step.run, context.arguments(call), {}, step.timeout)
     except Exception as cause:
         error = work_error(step, call.item, cause)
         wake_at = retry_at(step.retry, attempt, cause, session.log.clock.now())

@@ -58,7 +58,7 @@ def approvals(tools: Mapping[str, Tool], requests: Sequence[ToolCall]) -> list[e
         if request.name in tools and tools[request.name].approval is False:
             continue
         try:
-            tool, keywords = _bind(tools, request.name, request.arguments)
+            tool, keywords = bind(tools, request.name, request.arguments)
         except ToolError:
             continue
         if _needs_approval(tool, keywords):
@@ -80,13 +80,13 @@ def _may_have_changed(session: Session, agent: Agent[Any], run: ToolRun, tool: T
     return replied_in != called_in or callable(agent.tools) or tool not in agent.tools
 
 
-async def run_tool(session: Session, run: ToolRun) -> Decision:
+async def run_tool(session: Session, run: ToolRun, tools: Mapping[str, Tool] | None = None) -> Decision:
     agent = session.decision_context().work(run)
     began = time.perf_counter()
     retry: Retry | None = PROVIDER_RETRY  # until the tool itself runs, only reaching its server can be retried
     is_subagent = False
     try:
-        tool, keywords = _bind(await tools_of(session, agent, run), run.name, run.arguments)
+        tool, keywords = bind(await tools_of(session, agent, run) if tools is None else tools, run.name, run.arguments)
         if run.decision is None and _may_have_changed(session, agent, run, tool) and _needs_approval(tool, keywords):
             return ask_approval(session.decision_context(), run, tool.spec.parameters, tool.approval_timeout)
         retry, is_subagent = tool.retry, tool.child is not None
@@ -112,7 +112,7 @@ async def run_tool(session: Session, run: ToolRun) -> Decision:
         )
     try:
         result = _result(run, callback("its type", _content, value), False, began).payload
-        return Decision(replace(result, **callback("its type", _kept, session, agent, tool, value)))
+        return Decision(replace(result, **callback("its type", kept_values, session, agent, tool, value)))
     except Exception as refusal:
         logger.warning("Session %s: the result of tool %r cannot be stored: %s", session.id, run.name, refusal)
         return _result(
@@ -120,7 +120,7 @@ async def run_tool(session: Session, run: ToolRun) -> Decision:
         )
 
 
-def _kept(session: Session, agent: Agent[Any], tool: Tool, value: Any) -> dict[str, Any]:
+def kept_values(session: Session, agent: Agent[Any], tool: Tool, value: Any) -> dict[str, Any]:
     """The model is told of a result in text. An `update` and a final tool's agent need the value itself."""
     kept, known = {}, session.workflow.known_types
     if tool.update is not None:
@@ -139,7 +139,7 @@ def truncate_for_model(text: str, room: int = MAX_RESULT_CHARACTERS) -> str:
     return storable(kept)
 
 
-def _bind(tools: Mapping[str, Tool], name: str, arguments: dict[str, Any] | str) -> tuple[Tool, dict[str, Any]]:
+def bind(tools: Mapping[str, Tool], name: str, arguments: dict[str, Any] | str) -> tuple[Tool, dict[str, Any]]:
     if name not in tools:
         raise ToolError(f"There is no tool {name!r}. {suggest(name, tools)}", code="UNKNOWN_TOOL")
     if isinstance(arguments, str):

@@ -68,6 +68,8 @@ async def _open_stored(resources: Resources, request: RunRequest, info: SessionI
     workflow = request.workflow
     (first,) = unwrap(await resources.log.store.read(info.id, 0, 1))
     _check_same(request, info, first.payload)
+    if first.payload.trial_of is not None and resources.guide is None and info.status not in FINAL:
+        raise CannotResume(f"Session {info.id} is a backtest's trial. To go on with it, run that backtest again.")
     if info.parent and request.policy.parent is None and (await resources.log.store.get(info.parent)).value_or(None):
         raise InvalidInput(f"Session {info.id} is a child of {info.parent}. Resume that one.")
     if info.status in FINAL:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
 import attrs
@@ -11,6 +11,7 @@ from anyio.lowlevel import EventLoopToken
 
 from open_scaffold.concurrency.loop import Loop
 from open_scaffold.concurrency.tasks import Turnstile
+from open_scaffold.domain.events import Payload
 from open_scaffold.engine.admin.sessions import Sessions
 from open_scaffold.engine.log.journal import Log
 from open_scaffold.engine.machine.decisions import WorkKind
@@ -26,14 +27,26 @@ _DECIDING_AT_ONCE = 128
 """How many sessions may decide and commit at once, so that thousands waking together do not hold the event loop."""
 
 
+class Guide(Protocol):
+    """Stands in for the outside world while a backtest's trial runs. Each method is given a `Session`."""
+
+    async def opened(self, session: Any) -> None: ...
+
+    def due(self, session: Any) -> Sequence[Payload]:
+        """What would have come through the inbox by now. It is asked before each decision."""
+
+    def when_idle(self, session: Any) -> Sequence[Payload]:
+        """The same, once there is nothing left to decide."""
+
+
 @attrs.define(kw_only=True, eq=False)
 class Resources:
     log: Log
     sessions: Sessions
     kinds: Mapping[str, WorkKind]
     models: Models
-    model: str | None
-    """Replaces every agent's model."""
+    model: Callable[[str], str | None]
+    """Gives the model that replaces an agent's own, if any."""
     toolsets: Toolsets
     services: svcs.Registry | None
     quiet_time: float
@@ -43,3 +56,4 @@ class Resources:
     threads: anyio.Semaphore = attrs.field(factory=lambda: anyio.Semaphore(MAX_THREADS, fast_acquire=True))
     turnstile: Turnstile = attrs.Factory(lambda self: Turnstile(self.loop, _DECIDING_AT_ONCE), takes_self=True)
     closed: bool = False
+    guide: Guide | None = None

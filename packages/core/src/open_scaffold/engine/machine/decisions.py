@@ -64,8 +64,8 @@ class DecisionContext(msgspec.Struct, frozen=True):
     clock: Callable[[], datetime]
     errors: Mapping[str, ScaffoldError]
     """By event id, the errors raised in this run. They still have their causes, which the log cannot hold."""
-    model: str | None = None
-    """Replaces every agent's model."""
+    model: Callable[[str], str | None] = lambda agent: None
+    """Gives the model that replaces an agent's own, if any."""
     claims: Mapping[str, Claim] = {}
 
     @property

@@ -48,6 +48,7 @@ RULES: dict[type[ev.Payload], Callable[[Cursor, Any, str], Cursor]] = {
     ev.WorkflowCompleted: sessions.on_completed,
     ev.WorkflowAborted: sessions.on_aborted,
     ev.WorkflowFailed: sessions.on_failed,
+    ev.WorkflowDeparted: lambda cursor, *_: cursor,
     ev.WorkflowForked: sessions.on_forked,
     ev.PhaseEntered: rounds.on_next_round,
     ev.PhaseRepeated: rounds.on_next_round,

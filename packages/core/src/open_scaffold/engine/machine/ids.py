@@ -63,6 +63,12 @@ def index_of(inner_id: str) -> int:
     return int(inner_id.rpartition(".")[2])
 
 
+def lineage(call_id: str) -> list[str]:
+    """The id, and then those of all that it is part of, up to its round."""
+    parts = call_id.split(".")
+    return [".".join(parts[:count]) for count in range(len(parts), 0, -1)]
+
+
 def depth_of(call_id: str) -> int:
     return call_id.count(".")
 

@@ -26,7 +26,7 @@ def events_for(cursor: Cursor, letter: Letter) -> list[ev.Payload]:
         case "message":
             return _message(cursor, msgspec.convert(letter.value, ev.InputMessage))
         case "cancel":
-            return _cancellation(cursor)
+            return cancellation(cursor)
         case "pause" if not cursor.stopped and not cursor.pausing:
             return [ev.WorkflowPausing()]
         case "resume" if cursor.stopped or cursor.pausing or cursor.backoff:
@@ -38,12 +38,12 @@ def events_for(cursor: Cursor, letter: Letter) -> list[ev.Payload]:
 
 def _message(cursor: Cursor, message: ev.InputMessage) -> list[ev.Payload]:
     if message.replace is not None:  # The reply that is under way would only be cut off.
-        return [message, *_cancellation(cursor)]
+        return [message, *cancellation(cursor)]
     approvals = (each for each in cursor.questions if each.type == "approval" and each.schema is not None)
     return [message, *(ev.InputResponse(each.id, msgspec.to_builtins(OVERTAKEN)) for each in approvals)]
 
 
-def _cancellation(cursor: Cursor) -> list[ev.Payload]:
+def cancellation(cursor: Cursor) -> list[ev.Payload]:
     if not cursor.round.active or cursor.round.route or cursor.stopped == "failed":
         return []
     withdrawals = [ev.InputWithdrawn(question.id, question.call) for question in cursor.questions if question.call]

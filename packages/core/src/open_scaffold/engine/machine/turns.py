@@ -111,7 +111,8 @@ def _conclude(agent: Agent[Any], call: AgentCall, proposal: Proposal) -> Decisio
 
 
 def _next_turn(context: DecisionContext, agent: Agent[Any], call: AgentCall) -> ev.Payload:
-    models = [context.model] if context.model else list(call.models) or _models(agent, context.arguments(call))
+    forced = context.model(agent.name)
+    models = [forced] if forced else list(call.models) or _models(agent, context.arguments(call))
     model, listed = models[min(call.fallbacks, len(models) - 1)], models if len(models) > 1 else []
     # Unlike a step's, this attempt also counts a start that a crash cut short, so no two streams share a number.
     attempt = call.starts + 1

@@ -45,11 +45,14 @@ class Models:
         ignored: IgnoredText | None = None,
     ) -> None:
         self.providers = providers
-        self.recordings = recordings = Recordings(recorder, mode, ignored or IgnoredText())
-        price_list, limiter = PriceList(prices, providers), Limiter(limits, clock)
-        self.prices = price_list
+        self.prices, self._limiter = PriceList(prices, providers), Limiter(limits, clock)
+        self.use(Recordings(recorder, mode, ignored or IgnoredText()))
+
+    def use(self, recordings: Recordings) -> None:
+        self.recordings = recordings
         self.complete: Send = self._ask
-        for link in reversed((price_list.charge, recordings.play, recordings.record, price_list.price, limiter.limit)):
+        links = (self.prices.charge, recordings.play, recordings.record, self.prices.price, self._limiter.limit)
+        for link in reversed(links):
             self.complete = partial(link, self.complete)
 
     async def _ask(self, turn: Turn) -> Reply:

@@ -39,6 +39,7 @@ class Recordings:
     recorder: ProviderRecorder
     mode: Mode = attrs.field(validator=lambda _, __, mode: check_mode(mode))
     ignored: IgnoredText
+    records: bool = True
 
     def key_of(self, request: ModelRequest) -> str:
         return request_key(request_bytes(self.ignored.masked(request)))
@@ -68,6 +69,8 @@ class Recordings:
     async def record(self, send: Send, turn: Turn) -> Reply:
         reply = await send(turn)
         recording = Recording(turn.key, turn.take, turn.order, reply, turn.stream.finish(reply.output))
+        if not self.records:
+            return reply
         try:
             unwrap(await self.recorder.save(turn.recorded_as, recording))
         except Exception as error:  # The reply is paid for, so no fault of the recorder may lose it.

@@ -15,6 +15,8 @@ from open_scaffold.engine.models.replies import Tap
 class Turn:
     request: ModelRequest
     stream: Tap
+    session_id: str = ""
+    call: str = ""
     take: str
     """Whose recordings this one joins: at first the session's own."""
     order: tuple[int, ...]

@@ -135,10 +135,16 @@ class Interpreter:
             for letter in await self.journal.unread_letters():
                 self.session.wakeup.set()
                 for payload in self.journal.accept(letter):
-                    self.session.emit(Decision(payload))
-                    if isinstance(payload, ev.PhaseCancelled):
-                        self.session.cancel_all()
+                    self._take_in([payload])
                     await pass_down(self.session, payload, self.running)
+
+    def _take_in(self, payloads: Sequence[ev.Payload]) -> bool:
+        """Emit what has come from outside. Gives whether there was anything."""
+        for payload in payloads:
+            self.session.emit(Decision(payload))
+            if isinstance(payload, ev.PhaseCancelled):
+                self.session.cancel_all()
+        return bool(payloads)
 
     def _decide(self) -> list[str]:
         """Emit decisions until there is only waiting left. Gives the calls that they start."""
@@ -147,14 +153,20 @@ class Interpreter:
         starts: list[str] = []
         winding_down = self.session.winding_down
         ready = [] if winding_down else self._ready_calls()
-        look_again = False
+        look_again, guide = False, session.resources.guide
         for _ in range(_DECISIONS_PER_COMMIT):
             if journal.cursor.stopped or (winding_down and not journal.cursor.round.owes_update):
                 return starts
+            if guide is not None and self._take_in(guide.due(session)):
+                ready, look_again = [], True
+                continue
             if look_again and not ready:
                 ready, look_again = self._ready_calls(), False
             context, is_open_call = session.decision_context(), bool(ready)
             decision = restart(context, context.cursor.calls[ready.pop()]) if ready else decide(context)
+            if decision is None and guide is not None and self._take_in(guide.when_idle(session)):
+                look_again = True
+                continue
             if decision is None or (winding_down and isinstance(decision.payload, STARTS)):
                 return starts
             session.emit(decision)
@@ -262,6 +274,8 @@ class Interpreter:
         """Gives whether the session can go on now."""
         session, journal = self.session, self.journal
         before = journal.cursor
+        if session.resources.guide is not None:
+            await session.resources.guide.opened(session)
         if self.observation is not None:
             self.observation.begin(session)
         await self._read_inbox()

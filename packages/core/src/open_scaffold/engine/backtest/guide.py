@@ -1,0 +1,255 @@
+"""Stands in for the outside world while a trial runs: its answers, signals, messages and clock."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, NoReturn
+
+import anyio
+import attrs
+from anyio.lowlevel import checkpoint
+from msgspec.structs import replace
+
+from open_scaffold.domain import events as ev
+from open_scaffold.domain.answers import fit_answer
+from open_scaffold.domain.errors import (
+    describe,
+)
+from open_scaffold.domain.state import dump_state
+from open_scaffold.domain.text import shortened
+from open_scaffold.domain.usage import Usage
+from open_scaffold.domain.values import sent_shape
+from open_scaffold.engine.backtest.logs import StoredLog
+from open_scaffold.engine.backtest.memory import (
+    Arrival,
+    Memory,
+    Place,
+    Unfinished,
+    asked_at,
+    digest,
+    question_key,
+    question_name,
+    tool_key,
+)
+from open_scaffold.engine.backtest.settings import Purse, Settings
+from open_scaffold.engine.live.session import Session
+from open_scaffold.engine.machine import ids
+from open_scaffold.engine.machine.cursor import Cursor
+from open_scaffold.engine.machine.decisions import Decision
+from open_scaffold.engine.machine.letters import cancellation
+from open_scaffold.engine.machine.open_calls import AgentCall, SignalCall, ToolRun
+from open_scaffold.engine.machine.user_code import callback
+from open_scaffold.services.clock import Clock
+
+ENDED_AS_BASELINE = "The baseline's log ends here."
+REACHED_UNTIL = "It has reached the phase at which the backtest stops."
+STOPPED_SHORT = "It could not go on: see its last workflow:departed."
+
+
+class LeapingClock:
+    """Waits only where a real host has asked for a pause."""
+
+    def __init__(self, real: Clock) -> None:
+        self._real = real
+        self._ahead = timedelta(0)
+        self.waits_until: datetime | None = None
+
+    def now(self) -> datetime:
+        return self._real.now() + self._ahead
+
+    async def sleep_until(self, when: datetime) -> None:
+        await checkpoint()
+        if self.waits_until is not None:
+            await self._real.sleep_until(min(when, self.waits_until) - self._ahead)
+        self._ahead += max(when - self.now(), timedelta(0))
+
+
+@attrs.define
+class _Track:
+    """What is known of one of the trial's sessions."""
+
+    session: Session
+    path: Place
+    memory: Memory
+    arrivals: list[Arrival]
+    """Those that are still to come, the next one last."""
+    held: set[str] = attrs.field(factory=set)
+    """The calls and questions that get nothing, because the baseline's got nothing."""
+    state: tuple[Any, str] = (None, "")
+
+
+class TrialGuide:
+    def __init__(self, family: list[StoredLog], settings: Settings, purse: Purse, clock: LeapingClock) -> None:
+        self.settings, self.purse, self.clock = settings, purse, clock
+        self.tracks: dict[str, _Track] = {}
+        self.ending: str | None = None
+        """Once this is set no more work is done, and the session at the top is aborted with it."""
+        self._family = family
+        self._memories: dict[int, Memory] = {}
+        self._unfinished: Unfinished | None = None
+        self._stuck_since: float | None = None
+
+    async def opened(self, session: Session) -> None:
+        path: Place = ()
+        if (parent := session.policy.parent) is not None:
+            call = next(call for call in parent.cursor.children if call.session_id == session.id)
+            path = (*self.tracks[parent.id].path, call.id)
+        if (memory := self._memories.get(id(session.workflow))) is None:
+            memory = self._memories[id(session.workflow)] = Memory(session.workflow, self._family)
+        arrivals = memory.arrivals.get(path, [])
+        if arrivals and session.opened_at > 1:  # It is being resumed, and has had some of them.
+            async for page in session.log.history.pages(session.id, 0, session.opened_at):
+                arrivals = arrivals[sum(_is_arrival(event.payload) for event in page) :]
+        self.tracks[session.id] = _Track(session, path, memory, arrivals[::-1])
+
+    def due(self, session: Session) -> Sequence[ev.Payload]:
+        track, cursor = self.tracks[session.id], session.cursor
+        if session.policy.parent is None:
+            if cursor.phase == self.settings.until and cursor.phase is not None:
+                self.ending = self.ending or REACHED_UNTIL
+            if self.ending is not None:
+                return [ev.WorkflowAborted(self.ending, sorted(cursor.calls, key=ids.order_of))]
+        if self.ending is not None:
+            return ()
+        for question in cursor.questions:
+            if question.child_position is None and question.id not in track.held:
+                return self._answer(track, question) or self.due(session)
+        for call in cursor.calls.values() if cursor.awaited_signals else ():
+            if isinstance(call, SignalCall) and call.signals and not call.parked and call.id not in track.held:
+                track.held.add(call.id)
+                entry = track.memory.find(("signal", call.awaited or ""), (*track.path, call.id))
+                if entry and isinstance(entry.result, Unfinished):
+                    self._unfinished = entry.result
+                elif entry and entry.result:
+                    return [ev.SignalReceived(entry.result[0], call.awaited)]
+        while track.arrivals and _is_stale_stop(track.arrivals[-1], cursor):
+            track.arrivals.pop()
+        if track.arrivals and _has_come(track.arrivals[-1], cursor):
+            return [track.arrivals.pop().payload]
+        return ()
+
+    def when_idle(self, session: Session) -> Sequence[ev.Payload]:
+        """Where all that is left is what the baseline never finished, the trial is stopped as the baseline was."""
+        track, cursor, parent = self.tracks[session.id], session.cursor, session.policy.parent
+        if cursor.listening:
+            messages = [each for each in track.arrivals if isinstance(each.payload, ev.InputMessage)]
+            if not messages:
+                return [ev.WorkflowAborted(ENDED_AS_BASELINE)]
+            track.arrivals.remove(messages[-1])
+            return [messages[-1].payload]
+        is_stuck = all(id in track.held or _only_awaits(session, id) for id in session.running)
+        if self._unfinished is None or self.ending is not None or not is_stuck:
+            self._stuck_since = None
+            return ()
+        if parent is not None:
+            self.tracks[parent.id].held.add(track.path[-1])
+            parent.wakeup.set()
+            return ()
+        upcoming = track.arrivals[-1] if track.arrivals else None
+        if upcoming and isinstance(upcoming.payload, ev.PhaseCancelled) and cursor.round.active:
+            track.arrivals.pop()
+            self._unfinished = None
+            return cancellation(cursor)
+        if self._unfinished.why == "ended" and self._family[0].info.status not in ("completed", "failed"):
+            return [ev.WorkflowAborted(ENDED_AS_BASELINE, sorted(cursor.calls, key=ids.order_of))]
+        # The baseline's function stopped awaiting this. The trial's may be about to do the same.
+        self._stuck_since = self._stuck_since or time.monotonic()
+        if not track.held.intersection(session.running):
+            self._stuck_since = None
+        elif (left := self._stuck_since + session.resources.quiet_time - time.monotonic()) > 0:
+            session.wake_in(left)
+        else:
+            self.stop_short(session, None, "blocked", "waits for a call that the baseline never finished")
+            return self.due(session)
+        return ()
+
+    def state_digest(self, session: Session) -> str:
+        track, state = self.tracks[session.id], session.journal.state
+        if track.state[0] is not state:
+            track.state = (state, digest(dump_state(state)))
+        return track.state[1]
+
+    def depart(self, session: Session, at: str | None, what: Any, reason: str, spent: Usage | None = None) -> None:
+        """Log, at the top, what the baseline has no result for."""
+        path = self.tracks[session.id].path
+        while session.policy.parent is not None:
+            session = session.policy.parent
+        session.emit(Decision(ev.WorkflowDeparted(what, reason, path[0] if path else at, spent)))
+        session.wakeup.set()
+
+    def stop_short(self, session: Session, at: str | None, what: Any, reason: str) -> None:
+        if self.ending is None:
+            self.depart(session, at, what, reason)
+            self.ending = STOPPED_SHORT
+
+    async def hold(self, session: Session, call_id: str, unfinished: Unfinished | None = None) -> NoReturn:
+        """For a call that gets no result. Its task ends when the trial, or its round, does."""
+        self._unfinished = unfinished or self._unfinished
+        self.tracks[session.id].held.add(call_id)
+        session.wakeup.set()
+        await anyio.sleep_forever()
+        raise AssertionError
+
+    def _answer(self, track: _Track, question: ev.InputRequested) -> Sequence[ev.Payload]:
+        session, memory, answers = track.session, track.memory, self.settings.answers
+        at = asked_at(session.cursor, question)
+        place, asker = (*track.path, at), session.cursor.calls.get(at)
+        entry = memory.find(question_key(question, self.state_digest(session)), place)
+        if entry is None and isinstance(asker, ToolRun):
+            entry = memory.find(("overtaken", *tool_key(asker)), place)
+        if entry is not None and isinstance(entry.result, Unfinished):
+            self._unfinished = entry.result
+            track.held.add(question.id)
+            return ()
+        if entry is not None and not entry.result.timed_out:
+            return [replace(entry.result, id=question.id)]
+        if entry is not None and question.deadline is not None:
+            return [ev.InputResponse(question.id, question.default, timed_out=True)]
+        asked, why = f"asks {shortened(question.prompt, 200)!r}", "which the baseline did not ask on this state"
+        try:
+            if answers == "reuse" and (entry := memory.find_by_name(question_name(question), place)):
+                answer = entry.result.answer
+            else:
+                answer = callback("answers", answers, copy.deepcopy(question.request)) if callable(answers) else None
+            if answer is not None:
+                fitting = fit_answer(question.request, answer)
+                self.depart(session, at, "assumed", f"{asked}, and was given {shortened(repr(fitting), 80)}")
+                return [ev.InputResponse(question.id, fitting, "backtest", shape=sent_shape(answer))]
+        except Exception as error:
+            why = f"and the answer assumed for it is of no use: {describe(error)}"
+        self.stop_short(session, at, "unanswered", f"{asked}, {why}")
+        track.held.add(question.id)
+        return ()
+
+
+def _is_arrival(payload: ev.Payload) -> bool:
+    return isinstance(payload, ev.InputMessage | ev.PhaseCancelled) or payload == ev.SignalReceived(
+        getattr(payload, "value", None)
+    )
+
+
+def _is_stale_stop(arrival: Arrival, cursor: Cursor) -> bool:
+    """The trial has finished the round that was cancelled in the baseline."""
+    return isinstance(arrival.payload, ev.PhaseCancelled) and cursor.round.number > arrival.round
+
+
+def _has_come(arrival: Arrival, cursor: Cursor) -> bool:
+    """A message that the baseline took while it listened comes when the trial listens."""
+    current_round = cursor.round
+    if cursor.entering is not None or current_round.route is not None or current_round.number < arrival.round:
+        return False
+    if current_round.number > arrival.round:
+        return isinstance(arrival.payload, ev.SignalReceived)
+    if isinstance(arrival.payload, ev.PhaseCancelled):
+        return False
+    if arrival.turn is not None:
+        agents = (call for call in cursor.calls.values() if isinstance(call, AgentCall) and call.owner is None)
+        return any(call.turn == arrival.turn and not call.tools for call in agents)
+    return arrival.at_start == current_round.untouched
+
+
+def _only_awaits(session: Session, call_id: str) -> bool:
+    return call_id in session.functions and bool(session.functions[call_id].claims)
