@@ -34,7 +34,7 @@ def python(*arguments, cwd, status=0):
 )
 async def test_the_manager_decides_a_large_refund(decision, paid, said):
     async with open_runtime(":memory:", **shop.runtime_options) as runtime:
-        (question,) = (await run(shop.refund_chat, runtime=runtime, session_id="s")).pending
+        (question,) = (await run(shop.refund_chat, "Refund A100.", runtime=runtime, session_id="s")).pending
         assert (question.data["arguments"]["amount"], shop.refunds) == (240, {})
         await runtime.sessions.respond("s", decision)
         result = await resume(shop.refund_chat, "s", runtime=runtime)
@@ -42,17 +42,17 @@ async def test_the_manager_decides_a_large_refund(decision, paid, said):
     assert said in result.state.messages[-1].text
 
 
-async def test_the_chat_goes_on_until_the_customer_leaves():
+async def test_the_chat_answers_each_message():
     replies = []
     async with open_runtime(":memory:", **shop.runtime_options) as runtime:
         result = await run(shop.refund_chat, "Hello", runtime=runtime, session_id="s")
         for line in ("Refund Z9.", "a101, please", "A101 again", " Bye"):
             replies.append(result.state.messages[-1].text)
-            await runtime.sessions.respond("s", line)
+            await runtime.sessions.send("s", line)
             result = await resume(shop.refund_chat, "s", runtime=runtime)
     for reply, expected in zip(replies, ["Which order", "no order Z9", "Refunded $12.00", "in full"], strict=True):
         assert expected in reply
-    assert result.status == "completed"
+    assert result.status == "waiting"
 
 
 async def test_research_outlives_a_failed_researcher_and_follows_the_edited_outline():
@@ -94,5 +94,6 @@ def test_python_m(name, shown, tmp_path):
 
 @pytest.mark.parametrize(("name", "question"), [("refund_chat", "approval"), ("research", "form")])
 def test_scaffold_run_reaches_the_first_question(name, question, tmp_path):
-    printed = python("open_scaffold_cli", "run", f"open_scaffold_examples.{name}", "--json", cwd=tmp_path, status=3)
+    target = f"open_scaffold_examples.{name}"
+    printed = python("open_scaffold_cli", "run", target, "--input", "A100", "--json", cwd=tmp_path, status=3)
     assert [each["type"] for each in json.loads(printed)["pending"]] == [question]

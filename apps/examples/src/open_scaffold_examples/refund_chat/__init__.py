@@ -1,15 +1,15 @@
 """A shop's chat. The assistant can refund an order, and above a limit a manager must approve or edit the amount.
 
     python -m open_scaffold_examples.refund_chat
-    scaffold run open_scaffold_examples.refund_chat
+    scaffold chat open_scaffold_examples.refund_chat
 
-A script plays the model, so no key is needed. `scaffold run ... --model openai:gpt-6.1-terra` uses a real one.
+A script plays the model, so no key is needed. `scaffold chat ... --model openai:gpt-6.1-terra` uses a real one.
 """
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from open_scaffold import Message, ToolError, agent, append, context, human, phase, tool, workflow
+from open_scaffold import Message, ToolError, agent, append, chat, context, tool
 from open_scaffold.providers import FunctionProvider
 from open_scaffold_examples.refund_chat.script import reply
 
@@ -56,13 +56,16 @@ def _refundable(order_id: str) -> float:
 class Chat:
     messages: list[Message] = field(default_factory=list)
     over: bool = False
+    agent: str = "assistant"
 
 
 def begin(text: str | None, chat: Chat) -> None:
+    """A `start` for a workflow of your own around `assistant`. `chat` needs none."""
     chat.messages.append(Message("user", (text or "").strip() or "My order A100 arrived broken. I want a refund."))
 
 
 def hear(text: str, chat: Chat) -> None:
+    """An `on_response` for such a workflow, which can end once `over` is set."""
     said = text.strip()
     chat.over = said.lower() in ("", "bye")
     if not chat.over:
@@ -80,20 +83,6 @@ assistant = agent(
     transcript=append("messages"),
 )
 
-refund_chat = workflow(
-    "refund_chat",
-    initial_state=Chat(),
-    input=str | None,
-    start=begin,
-    phases={
-        "answer": phase(run=assistant, next="listen"),
-        "listen": phase(
-            human=human.freeform("Your message, or 'bye':"),
-            on_response=hear,
-            next=lambda chat: "done" if chat.over else "answer",
-        ),
-        "done": phase.terminal(),
-    },
-)
+refund_chat = chat("refund_chat", [assistant], initial_state=Chat(), renamed={"answer": "assistant"})
 
 runtime_options: dict[str, Any] = {"providers": {"script": FunctionProvider(reply)}}
