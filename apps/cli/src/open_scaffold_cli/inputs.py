@@ -27,6 +27,8 @@ def read_input(workflow: Workflow[Any], text: str | None, file: Path | None) -> 
 
 def _takes_text(workflow: Workflow[Any]) -> bool:
     """With no declared type, `start=assign(field)` takes text if that field holds text."""
+    if workflow.style == "chat":
+        return True
     if workflow.input is not Any:
         return _is_text(workflow.input)
     field, state = getattr(workflow.start, "field", ""), workflow.initial_state

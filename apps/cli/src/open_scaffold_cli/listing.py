@@ -21,6 +21,7 @@ _SECTIONS = {
     "Run": {
         "demo": ("running:demo", "Run the support-desk example. It needs no key."),
         "run": ("running:run", "Run a workflow, with a live view."),
+        "chat": ("running:chat", "Talk to a chat. Ctrl-C stops a reply."),
         "resume": ("running:resume", "Continue a stored session."),
         "worker": ("serving:worker", "Run sessions as they become ready."),
         "serve": ("serving:serve", "Serve the inspector and the HTTP API, with a worker."),
@@ -33,6 +34,8 @@ _SECTIONS = {
     },
     "Steer, from any process": {
         "respond": ("steering:respond", "Answer a session's open question."),
+        "send": ("steering:send", "Send a message to a chat."),
+        "cancel": ("steering:cancel", "Stop a reply, or any round's work. The session goes on."),
         "signal": ("steering:signal", "Send a value to a session's receive() or on_signal."),
         "pause": ("steering:pause", "Pause a session once its work in flight is done."),
         "abort": ("steering:abort", "End a session for good."),

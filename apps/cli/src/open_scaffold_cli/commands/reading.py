@@ -11,6 +11,7 @@ import typer
 
 from open_scaffold import Event, SessionInfo
 from open_scaffold import events as ev
+from open_scaffold_cli.conversations import history_lines
 from open_scaffold_cli.functions import CallTree, is_function, say_awaited_signals
 from open_scaffold_cli.invoking import command, failed_at, stored_traceback
 from open_scaffold_cli.live.running import respond_commands
@@ -103,7 +104,12 @@ async def show(
         calls.print(info.id, database)
         if lines := stored_traceback(info.error):
             say(("\ntraceback\n", "dim"), lines)
-        say(("\nstate" + ("" if at is None else f" after {count(at, 'event')}"), "dim"))
+        when = "" if at is None else f" after {count(at, 'event')}"
+        if info.style == "chat" and state:
+            say((f"\nconversation{when}", "dim"))
+            View().print(history_lines(state["messages"]))
+            state = {name: value for name, value in state.items() if name != "messages"}
+        say((f"\nstate{when}", "dim"))
         console().print(highlighted_json(state), soft_wrap=True)
         for request, answering in zip(info.pending, respond_commands(info, database), strict=True):
             say()
@@ -198,7 +204,7 @@ def _facts(info: SessionInfo, has_phases: bool) -> Iterator[tuple[str, str | tup
         "session": info.id,
         "workflow": info.workflow + (f", version {info.version}" if (info.version or 1) > 1 else ""),
         "status": (info.status, STATUS_STYLES[info.status]),
-        "phase": has_phases and info.phase,
+        "phase": has_phases and info.style != "chat" and info.phase,
         "error": info.error and (info.error.get("message", ""), "red"),
         "at": (place := failed_at(info.error)) and (place, "cyan"),
         "wakes": info.wake_at and local_time(info.wake_at),

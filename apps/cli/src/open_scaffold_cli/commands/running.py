@@ -1,20 +1,23 @@
-"""run, resume and demo."""
+"""run, chat, resume and demo."""
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from open_scaffold import Budget, BudgetExceeded, Runtime, SessionInfo, Workflow, open_runtime
+from open_scaffold import Budget, BudgetExceeded, InvalidInput, Runtime, SessionInfo, Workflow, open_runtime
 from open_scaffold_cli import targets
 from open_scaffold_cli.functions import say_output
 from open_scaffold_cli.inputs import read_input
 from open_scaffold_cli.invoking import command, exit_status
+from open_scaffold_cli.live.chatting import converse
 from open_scaffold_cli.live.running import run_live
 from open_scaffold_cli.options import Database, Json, Model, ModeOption, Recordings, SessionId, Target, command_line
-from open_scaffold_cli.output import despite_closed_pipe, print_table, say
+from open_scaffold_cli.output import console, despite_closed_pipe, is_terminal, print_table, say
 from open_scaffold_cli.stored import find_session, open_existing
 from open_scaffold_cli.text import brief, short_id
 
@@ -55,6 +58,35 @@ async def run(
     value = read_input(workflow, input, input_file)
     async with open_runtime(**targets.runtime_options([loaded], **given)) as runtime:
         return await _run(runtime, workflow, value, session_id, target, given, as_json)
+
+
+@command
+async def chat(
+    target: Target,
+    session_id: ChosenId = None,
+    mode: ModeOption = None,
+    recordings: Recordings = None,
+    model: Model = None,
+    database: Database = None,
+) -> int:
+    """Approvals are asked in place. Ctrl-D leaves, and --session-id goes on, also in the middle of a reply. With no
+    terminal each line of stdin is a message, and a question ends the command with status 3.
+
+    Examples:
+      scaffold chat support.py
+      scaffold chat support.py --session-id thread-1
+    """
+    given: dict[str, Any] = {"mode": mode, "recordings": recordings, "model": model, "database": database}
+    loaded = targets.load(target)
+    chats = [each for each in loaded.workflows.values() if each.style == "chat"]
+    if not chats:
+        raise InvalidInput(f"{target} has no workflow made by chat(). Use: {command_line('run', target)}")
+    async with open_runtime(**targets.runtime_options([loaded], **given)) as runtime:
+        id = session_id and await _whole_id(runtime, session_id)
+        workflow = chats[0] if len(chats) == 1 else loaded.only()
+        return await converse(
+            workflow, runtime=runtime, session_id=id, go_on=_chat_on(target, given), database=database
+        )
 
 
 @command
@@ -137,12 +169,23 @@ async def _run(
     as_json: bool,
     budget: Budget | None = None,
 ) -> int:
+    is_chat, is_attended = workflow.style == "chat", is_terminal(console()) and sys.stdin and sys.stdin.isatty()
+    go_on_with = _chat_on(target, given) if is_chat else lambda id: command_line("resume", target, id, **given)
+    if is_chat and is_attended and not as_json and budget is None:
+        return await converse(
+            workflow,
+            runtime=runtime,
+            session_id=session_id,
+            go_on=go_on_with,
+            database=given["database"],
+            opening=input,
+        )
     info = await run_live(
         workflow,
         input,
         runtime=runtime,
         session_id=session_id,
-        go_on=lambda id: command_line("resume", target, id, **given),
+        go_on=go_on_with,
         database=given["database"],
         as_json=as_json,
         budget=budget,
@@ -156,6 +199,10 @@ async def _run(
         with despite_closed_pipe():
             await (say_output if workflow.style == "function" else _print_state)(runtime, info)
     return exit_status(info.status)
+
+
+def _chat_on(target: str, given: dict[str, Any]) -> Callable[[str], str]:
+    return lambda id: command_line("chat", target, session_id=id, **given)
 
 
 def _budget_options(info: SessionInfo) -> dict[str, str | None]:
@@ -172,7 +219,7 @@ async def _print_state(runtime: Runtime, info: SessionInfo) -> None:
 
 
 async def _whole_id(runtime: Runtime, id: str) -> str:
-    """The demo prints its own continuation with a short id."""
+    """The demo and a chat print their own continuation with a short id."""
     found = await runtime.sessions.list(id_prefix=id, limit=1)
     return found[0].id if found and short_id(found[0].id) == id else id
 

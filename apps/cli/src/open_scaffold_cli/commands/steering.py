@@ -1,4 +1,4 @@
-"""respond, signal, pause and abort."""
+"""respond, send, cancel, signal, pause and abort."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from open_scaffold import InvalidAnswer, Runtime, SessionFinished, SessionInfo
+from open_scaffold import InvalidAnswer, Runtime, SessionFinished, SessionInfo, open_runtime
 from open_scaffold_cli.answers import read_answer
 from open_scaffold_cli.files import json_or_text, read_argument
 from open_scaffold_cli.invoking import command
@@ -47,6 +47,54 @@ async def respond(
         else:  # the runtime knows whether it was answered already, or never asked
             await runtime.sessions.respond(info.id, text, request_id, by)
         await _confirm(runtime, info, "Answered.", database, as_json)
+
+
+@command
+async def send(
+    id: SessionId,
+    message: Annotated[str, typer.Argument(metavar="TEXT", help="The message; - reads it from stdin.")],
+    workflow: Annotated[
+        str | None, typer.Option("--workflow", "-w", metavar="NAME", help="Start this chat as ID, if need be.")
+    ] = None,
+    message_id: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Messages with the same one count once, so a retry is safe.")
+    ] = None,
+    replace: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Cut the history at this earlier message, and go on from there.")
+    ] = None,
+    database: Database = None,
+    as_json: Json = False,
+) -> None:
+    """It is stored at once, and a worker or `scaffold chat` answers it. It denies an open tool approval. With
+    --workflow, ID is the whole id.
+
+    Examples:
+      scaffold send thread-1 'I was charged twice.' --workflow support --message-id m1
+      scaffold send thread-1 'I was charged three times.' --replace m1
+    """
+    text = read_argument("-").rstrip("\n") if message == "-" else message
+    async with open_runtime(database) if workflow else open_existing(database) as runtime:
+        whole = id if workflow else (await find_session(runtime, id)).id
+        sent = await runtime.sessions.send(whole, text, workflow=workflow, message_id=message_id, replace=replace)
+        info = await runtime.sessions.get(whole)
+        if as_json:
+            print_json({"sessionId": whole, "messageId": sent, "status": info.status})
+        else:
+            await _confirm(runtime, info, f"Sent message {sent}.", database, as_json)
+
+
+@command
+async def cancel(id: SessionId, database: Database = None, as_json: Json = False) -> None:
+    """Text that was streamed and tools that finished are kept. A chat then waits for its next message, and another
+    workflow goes where its phase's on_cancel says. With nothing running it does nothing.
+
+    Example:
+      scaffold cancel 3f2a
+    """
+    async with open_existing(database) as runtime:
+        info = _unfinished(await find_session(runtime, id))
+        await runtime.sessions.cancel_round(info.id)
+        await _confirm(runtime, info, "Asked it to stop its round.", database, as_json)
 
 
 @command

@@ -8,7 +8,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -26,7 +26,9 @@ _SHOW_CURSOR = b"\x1b[?25h\n"
 
 @asynccontextmanager
 async def interruptible(
-    gently: Callable[[], Awaitable[object]], last_words: Callable[[], str] = str
+    gently: Callable[[], Awaitable[object]],
+    last_words: Callable[[], str] = str,
+    signals: Sequence[signal.Signals] = (signal.SIGINT, signal.SIGTERM),
 ) -> AsyncIterator[anyio.CancelScope]:
     """The first signal starts `gently`. The second cancels the block, and the scope's `cancelled_caught` says so.
 
@@ -36,9 +38,9 @@ async def interruptible(
     counter = itertools.count(1)
 
     def on_signal(number: int, frame: object) -> None:
-        signals = next(counter)  # a local, as the next signal may interrupt this handler
-        loop.call_soon_threadsafe(asked.set if signals == 1 else scope.cancel)
-        if signals == 2:
+        received = next(counter)  # a local, as the next signal may interrupt this handler
+        loop.call_soon_threadsafe(asked.set if received == 1 else scope.cancel)
+        if received == 2:
             threading.Thread(target=see_to_the_exit, daemon=True).start()
 
     def see_to_the_exit() -> None:
@@ -58,7 +60,7 @@ async def interruptible(
         await gently()
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM) if on_main_thread}
+    before = {each: signal.signal(each, on_signal) for each in signals if on_main_thread}
     try:
         with unwrapped():
             async with anyio.create_task_group() as tasks:

@@ -52,7 +52,7 @@ async def run_live(
     """
     began, failure = time.monotonic(), None
     async with live_view() as view:
-        view.story.is_function = workflow.style == "function"
+        view.story.is_function, view.story.is_chat = workflow.style == "function", workflow.style == "chat"
         watcher = _Watcher(view, runtime, workflow.name, unattended, paced)
         await watcher.catch_up(session_id)
         async with interruptible(watcher.pause, last_words=lambda: watcher.last_words(go_on)):
@@ -144,7 +144,7 @@ class _Watcher:
         replies = [event.payload for event in events if isinstance(event.payload, ev.AgentCompleted)]
         if info.pending and replies:
             self._recap += completion_lines(f"{work_name(replies[-1])}, earlier", replies[-1], None)
-        if info.phase and not story.is_function and info.status not in ("completed", "aborted"):
+        if info.phase and not (story.is_function or story.is_chat) and info.status not in ("completed", "aborted"):
             self._recap.append(phase_line(info.phase))
 
     async def pause(self) -> None:

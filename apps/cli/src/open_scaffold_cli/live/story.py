@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from msgspec import UNSET, json
 from msgspec.structs import replace
 from rich.text import Text
 
-from open_scaffold import Event, InputRequest, Usage
+from open_scaffold import Event, File, Image, InputRequest, Usage
 from open_scaffold import events as ev
 from open_scaffold_cli.answers import is_for_tool, is_numbered, label
 from open_scaffold_cli.output import json_text, styled
@@ -21,6 +21,7 @@ from open_scaffold_cli.text import brief, count, duration, joined, local_time, u
 LISTED_ITEMS = 20
 """A larger fan-out gets its bar and its failures, and not a line for each item."""
 
+YOU = "you \u203a "
 _WITHIN = " \u203a "
 
 
@@ -74,6 +75,8 @@ class Story:
         self.pausing = False
         self.is_function = False
         """A `@durable` session. Its phases and its one step are not the user's own, so they get no lines."""
+        self.is_chat = False
+        """Its phases are not the user's own either, and each reply names its agent."""
         self._timers: dict[str | None, datetime] = {}
         self._asked: dict[str, tuple[ev.StepCalled, str]] = {}
         """The open durable calls, each with its owner's path."""
@@ -103,10 +106,20 @@ class Story:
     def _of_session(self, event: Event) -> Iterator[Line]:
         match payload := event.payload:
             case ev.WorkflowConfigured(style=style):
-                self.is_function = style == "function"
+                self.is_function, self.is_chat = style == "function", style == "chat"
+            case ev.InputMessage():
+                yield user_line(payload.content, is_edit=payload.replace is not None)
+            case ev.PhaseCancelled():
+                for call in self.in_flight if self._lists_items else ():
+                    if call.pieces:
+                        yield _line("·", "dim", call.name)
+                        yield Quote("".join(call.pieces))
+                self.calls.clear()
+                self._timers.clear()
+                yield _line("■", "yellow", "stopped")
             case ev.PhaseEntered(phase):
                 self.phase = phase
-                if not self.is_function:
+                if not (self.is_function or self.is_chat):
                     yield phase_line(phase)
             case ev.PhaseExited() | ev.PhaseRepeated():
                 yield from self._end_fanout()
@@ -253,6 +266,8 @@ class Story:
             case ev.AgentCompacted() if self._lists_items:
                 summary = f"{count(payload.count, 'message')} summed up by {brief(payload.model)}"
                 yield _line("·", "dim", self._call(payload).name, joined(summary, usage_text(payload.usage)))
+            case ev.AgentCompleted(after="tool") if self.is_chat and str(payload.output).startswith("Transferred to "):
+                self._finish(payload)  # The handoff's own line has said it.
             case ev.AgentCompleted():
                 call = self._finish(payload)
                 if self._lists_items:
@@ -307,6 +322,28 @@ class Story:
 
 def phase_line(phase: str) -> Text:
     return styled(("● ", "cyan"), (brief(phase), "bold"))
+
+
+def user_line(content: str | Sequence[Any], is_edit: bool = False) -> Text:
+    note = "  in place of an earlier message, and all after it" if is_edit else ""
+    text = content_text(content).strip().replace("\n", "\n" + " " * len(YOU))
+    return styled("\n", (YOU, "bold cyan"), text, (note, "dim"))
+
+
+def tool_line(name: str, arguments: Mapping[str, Any] | str, result: str | Sequence[Any], is_error: bool) -> Text:
+    called = f"{name}({_arguments(arguments)})"
+    return _line("⚙", "red" if is_error else "blue", called, f"→ {brief(content_text(result), 70)}")
+
+
+def content_text(content: str | Sequence[Any]) -> str:
+    """A message's text, with a word in place of each image and file."""
+    return content if isinstance(content, str) else " ".join(map(_part_text, content))
+
+
+def _part_text(part: Any) -> str:
+    if isinstance(part, File):
+        return f"[{part.name or part.media_type}]"
+    return "[image]" if isinstance(part, Image) else str(part.text)
 
 
 def work_name(payload: Any) -> str:
