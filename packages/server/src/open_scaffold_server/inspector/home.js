@@ -23,7 +23,8 @@ export const Home = ({ workflows, error }) => html`
   </div>
 `;
 
-function Workflow({ workflow: { name, version, style, graph, inputSchema: schema, takesText } }) {
+function Workflow({ workflow: { name, version, style, graph, inputSchema: schema, ...rest } }) {
+  const takesText = rest.takesText || style === "chat";
   const key = [name, schema];
   const [draft, setDraft] = useKept(key, () => (schema ? toDraft(schema, schema) : { text: "", chosen: null }));
   const [run, error, busy] = useAction();
@@ -36,8 +37,8 @@ function Workflow({ workflow: { name, version, style, graph, inputSchema: schema
   return html`
     <form class="card" aria-label=${name} onSubmit=${submitting(() => run(start))}>
       <h2>${name} <small>version ${version}</small></h2>
-      ${style !== "function" && html`<${Graph} graph=${graph} />`}
-      <${schema ? Field : Untyped} label="Input" onChange=${setDraft} ...${{ schema, draft, takesText }} />
+      ${style === "phases" && html`<${Graph} graph=${graph} />`}
+      <${schema ? Field : Untyped} label=${style === "chat" ? "First message" : "Input"} onChange=${setDraft} ...${{ schema, draft, takesText }} />
       <${Problem} error=${error} />
       <div class="buttons"><${Button} class="primary" type="submit" off=${busy}>Start<//></div>
     </form>

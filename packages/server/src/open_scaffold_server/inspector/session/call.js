@@ -76,7 +76,7 @@ function Story({ id, span, position, folded }) {
 }
 
 /** Follows streaming text down, unless the reader has scrolled away from the end. */
-function useStuckToEnd(streaming) {
+export function useStuckToEnd(streaming) {
   const story = useRef();
   const body = story.current?.parentElement;
   const atEnd = body && body.scrollHeight - body.scrollTop - body.clientHeight < 40;
@@ -147,7 +147,7 @@ function failureLabel({ name, payload, model }) {
   return name.endsWith(":retried") ? "Failed, and is tried again" : "Failed";
 }
 
-const Part = ({ label, note, style, children }) =>
+export const Part = ({ label, note, style, children }) =>
   html`<div class=${classes("part", style)}>
     <h3>${label} <small>${note}</small></h3>
     ${children}

@@ -7,9 +7,11 @@ import { Graph } from "../shared/graph.js";
 import { useListener, useLoad, useSession } from "../shared/loading.js";
 import { Missing } from "../shared/missing.js";
 import { sessionLink } from "../shared/places.js";
-import { Button, html, Icon, isTyping, Panel, Problem } from "../shared/ui.js";
+import { Button, classes, html, Icon, isTyping, Panel, Problem } from "../shared/ui.js";
 import { useEffect, useState } from "../vendor/hooks.js";
 import { Call } from "./call.js";
+import { Composer } from "./composer.js";
+import { Conversation } from "./conversation.js";
 import { Failure } from "./failure.js";
 import { ForkDialog } from "./fork.js";
 import { Facts, Heading, useHasSource } from "./heading.js";
@@ -59,13 +61,15 @@ function Loaded({ info, graph, style, unserved, query, show }) {
   const isInFlight = (each) => each.endedAt === null || each.endedAt >= outline.position;
   const together = chosen ? [] : begun.filter((each) => ["agent", "child"].includes(each.kind) && isInFlight(each));
   const pick = (each) => seek(each.endedAt === null ? length : each.stop, each.start);
-  const view = query.view === "log" ? "Log" : "Timeline";
-  const tabs = ["Timeline", "Log"].map(
+  const isChat = info.style === "chat";
+  const views = [...(isChat ? ["Conversation"] : []), "Timeline", "Log"];
+  const view = views.find((name) => name.toLowerCase() === query.view) ?? views[0];
+  const tabs = views.map(
     (name) =>
       html`<button
         class="tab"
         aria-pressed=${name === view}
-        onClick=${() => show({ view: name === "Log" ? "log" : null })}
+        onClick=${() => show({ view: name === views[0] ? null : name.toLowerCase() })}
       >
         ${name}
       </button>`,
@@ -88,6 +92,7 @@ function Loaded({ info, graph, style, unserved, query, show }) {
       <div class="card travel">
         <${Facts} info=${info} hasSource=${hasSource} />
         ${
+          !isChat &&
           (outline?.style ?? style) !== "function" &&
           html`<${Graph}
             graph=${graph}
@@ -98,13 +103,14 @@ function Loaded({ info, graph, style, unserved, query, show }) {
         }
         <${Scrubber} info=${info} position=${position} outline=${outline} chosen=${query.span} seek=${seek} />
       </div>
-      <div class="panels">
-        <${Panel} name=${view} title=${tabs}>
+      <div class=${classes("panels", isChat && "chat")}>
+        <${Panel} name=${view} title=${tabs} footer=${isChat && html`<${Composer} info=${info} onSent=${() => seek(Infinity)} />`}>
+          ${view === "Conversation" && html`<${Conversation} info=${info} position=${position} />`}
+          ${view === "Log" && html`<${Log} info=${info} position=${position} seek=${seek} />`}
           ${
-            view === "Log"
-              ? html`<${Log} info=${info} position=${position} seek=${seek} />`
-              : outline &&
-                html`<${Timeline} info=${info} outline=${outline} current=${span} onPick=${pick} seek=${seek} />`
+            view === "Timeline" &&
+            outline &&
+            html`<${Timeline} info=${info} outline=${outline} current=${span} onPick=${pick} seek=${seek} />`
           }
         <//>
         <${Call} ...${{ id, span, together, position }} onPick=${pick} onFork=${setForkAt} />

@@ -45,13 +45,14 @@ export const Problem = ({ error }) => error && html`<p class="problem" role="ale
 
 export const Empty = ({ children }) => html`<p class="empty">${children}</p>`;
 
-export const Panel = ({ name, title = name, tools, children }) => html`
+export const Panel = ({ name, title = name, tools, footer, children }) => html`
   <section class="panel" aria-label=${name}>
     <header>
       <h2>${title}</h2>
       ${tools}
     </header>
     <div class="body" tabindex="0">${children}</div>
+    ${footer}
   </section>
 `;
 
