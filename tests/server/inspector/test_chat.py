@@ -27,6 +27,7 @@ def test_a_chat_reads_as_a_conversation_and_can_be_typed_into(page):
         click(talk, "Stop")
         expect(talk.locator(".assistant").last).to_contain_text("stopped")
         expect(button(talk, "Stop")).to_be_disabled()
+        expect(page.locator(".streaming")).to_have_count(0)
         page.reload()
         expect(box).to_have_value("use transfer_to_billing")
 
@@ -40,13 +41,12 @@ def test_a_chat_reads_as_a_conversation_and_can_be_typed_into(page):
         assert len(logged(http, id, "input:message")) == 3
 
         say("use pay")
+        click(page, "Show 1 new question")  # The pointer rests on Send, below where the card goes.
+        expect(cards(page)).to_contain_text('"use pay"')
         click(cards(page), "Approve")
         expect(said.last).to_have_text("Heard: paid")
         say("fail")
         expect(talk.locator(".part.error")).to_be_in_viewport()
-        page.screenshot(path="/tmp/show19-a.png")  # SHOT
-        page.set_viewport_size({"width": 360, "height": 800})  # SHOT
-        page.screenshot(path="/tmp/show19-b.png")  # SHOT
 
         ramble = logged(http, id, "input:message")[1]["payload"]["id"]
         http.post(f"/sessions/{id}/messages", json={"message": "<b>Hi</b>", "replace": ramble}).raise_for_status()

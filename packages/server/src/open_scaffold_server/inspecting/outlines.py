@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator
 from datetime import datetime
+from itertools import takewhile
 from operator import attrgetter, itemgetter
 
 import anyio
@@ -68,6 +69,8 @@ class Index:
         """The phase in which the session completed."""
         self.edited_at = -1
         """The position of the last edit that a fork made to the state."""
+        self.messages: list[int] = []
+        """The positions of the messages that were sent to a chat."""
         self._pausing = False
         self._crashed: ev.WorkflowCrashed | None = None
         self._awaited: dict[str, list[str]] = {}
@@ -151,6 +154,12 @@ class Index:
                 for span in self.spans:
                     if span.ended_at is None:
                         span.end(event, "stopped")
+            case ev.InputMessage():
+                self.messages.append(event.position)
+            case ev.PhaseCancelled():
+                for span in takewhile(lambda each: each.round == len(self._passages), reversed(self.spans)):
+                    if span.ended_at is None:
+                        span.end(event, "cancelled", span.preview)
             case ev.WorkflowForked() if before is not None:
                 self._pausing = False
                 self._fork(event, before)

@@ -25,7 +25,10 @@ class Output(msgspec.Struct):
 
 
 class Subject(msgspec.Struct, rename="camel"):
-    """What the session that asks was given, and has last made. That session may be a child."""
+    """What the session that asks was given, and has last made. That session may be a child.
+
+    A chat's input is its latest message.
+    """
 
     session_id: str
     position: int
@@ -91,7 +94,9 @@ async def _subject(sessions: Sessions, asked: _Asked) -> Subject:
         payload = (await _event(sessions, session_id, position)).payload
         value = payload.state if isinstance(payload, ev.ChildCompleted) else payload.output
         output = Output(name, value, asked.index.edited_at > position)
-    return Subject(session_id, asked.info.length, (await _event(sessions, session_id, 0)).payload.input, output)
+    sent_at = max((position for position in asked.index.messages if position < asked.span.start), default=0)
+    given = (await _event(sessions, session_id, sent_at)).payload
+    return Subject(session_id, asked.info.length, given.content if sent_at else given.input, output)
 
 
 def _schema(asked: _Asked, served: Iterable[Workflow[Any]]) -> dict[str, Any] | None:

@@ -63,6 +63,7 @@ function Story({ id, span, position, folded }) {
   }
   const [events = [], error] = useLoad(readOn, [stop]);
   const blocks = toBlocks(events.filter((event) => event.position < position));
+  if (span.endedAt !== null && span.endedAt < position) for (const block of blocks) block.streaming &&= false;
   const lastTurn = !folded && blocks.findLast(isTurn);
   const story = useStuckToEnd(span.status === "running");
   return html`

@@ -15,7 +15,7 @@ const STRIDE = 1000;
 const SPEAKER = /^\d+\.\d+$/;
 const SPEAKERS_TOOL = /^\d+\.\d+\.\d+\.\d+$/;
 
-export function Conversation({ info: { id, length, status }, position }) {
+export function Conversation({ info: { id, length, status, pending }, position }) {
   const [reach, setReach] = useState(1);
   const first = Math.max(Math.floor(position / STRIDE) - reach, 0) * STRIDE;
   const pages = useRef(new Map()).current;
@@ -42,6 +42,7 @@ export function Conversation({ info: { id, length, status }, position }) {
       ${first > 0 && html`<button class="link more" onClick=${() => setReach(reach + 1)}>Earlier messages</button>`}
       ${entries?.length === 0 && html`<${Empty}>Nothing has been said at this position.<//>`}
       ${entries?.map((entry) => html`<${Entry} key=${entry.key} ...${entry} streaming=${entry.streaming && isLive} />`)}
+      ${position === length && pending.map(({ prompt }) => html`<p class="notice">Waits for an answer above: ${brief(prompt, 200)}</p>`)}
     </div>
   `;
 }
