@@ -45,7 +45,7 @@ def test_piped_lines_are_messages_and_a_failed_reply_ends_nothing(scaffold, monk
         assert "you \u203a Hi\n" in shown.out and "│ Heard: Hi\n" in shown.out and "listen" not in shown.out
 
 
-def test_send_and_cancel_reach_a_worker(scaffold):
+def test_send_cancel_and_chat_share_a_session_with_a_worker(scaffold):
     for _ in range(2):
         sent = scaffold("send", "s", "ramble", "--workflow", "support", "--message-id", "m", "--json")
     assert sent.json["messageId"] == "m"
@@ -55,6 +55,15 @@ def test_send_and_cancel_reach_a_worker(scaffold):
         wait_until(lambda: history(scaffold) == ["ramble", "Well, now"])
         scaffold("send", "s", "Hi", "--replace", "m")
         wait_until(lambda: history(scaffold) == ["Hi", "Heard: Hi"])
+        scaffold("send", "s", "ramble")
+        wait_until(lambda: scaffold("events", "s", "--name", "text:delta").out.count("Well, now") == 2)
+        with terminal("chat", CHAT, "--session-id", "s") as screen:
+            screen.wait_for("Well, now")
+            screen.type(CTRL_C)
+            screen.answer("you", "Bye" + ENTER)
+            screen.wait_for("Heard: Bye")
+            screen.answer("you", CTRL_D)
+            assert screen.finish() == 0
 
 
 def test_run_takes_its_input_as_a_message_and_what_is_no_chat_is_refused(scaffold):

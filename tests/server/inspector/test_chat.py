@@ -46,6 +46,7 @@ def test_a_chat_reads_as_a_conversation_and_can_be_typed_into(page):
         click(cards(page), "Approve")
         expect(said.last).to_have_text("Heard: paid")
         say("fail")
+        page.set_viewport_size({"width": 1400, "height": 750})
         expect(talk.locator(".part.error")).to_be_in_viewport()
 
         ramble = logged(http, id, "input:message")[1]["payload"]["id"]

@@ -36,6 +36,9 @@ class CallTree:
 
     def add(self, event: Event) -> None:
         payload = event.payload
+        if isinstance(payload, ev.PhaseCancelled):
+            for stopped in self._rows.keys() & payload.unfinished:
+                self._rows[stopped].status, self._rows[stopped].detail = "cancelled", "stopped"
         id = getattr(payload, "call", None) or ""
         if id not in self._rows:
             self._open(id, event)

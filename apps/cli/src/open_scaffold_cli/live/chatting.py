@@ -21,6 +21,7 @@ from open_scaffold_cli.live.running import say_how_to_go_on
 from open_scaffold_cli.live.story import YOU, question_lines
 from open_scaffold_cli.live.view import View, live_view
 from open_scaffold_cli.output import styled
+from open_scaffold_cli.stored import PAGE
 from open_scaffold_cli.text import short_id
 
 _LOOK_AGAIN = 0.1
@@ -71,14 +72,25 @@ class _Chat:
         if can_ask(view):
             view.print([styled(("Ctrl-C stops a reply. Alt-Enter starts a new line. Ctrl-D leaves.", "dim"))])
         if info is not None:
-            self._shown, view.story.usage = info.length, info.usage
-            state = await self._runtime.sessions.state(self._id, info.length)
-            view.print(history_lines((state or {}).get("messages", [])))
+            await self._catch_up(info)
         is_open = await self._reply() if info else opening is None or await self._send(opening, is_typed=False)
         read = self._keyboard() if can_ask(view) else _piped_line
         while is_open and (text := await read()) is not None:
             if text.strip():
                 is_open = await self._send(text, is_typed=can_ask(view))
+
+    async def _catch_up(self, info: SessionInfo) -> None:
+        """Show the history, and after it what the state has yet to hold: the reply that is under way."""
+        sessions = self._runtime.sessions
+        recent = await sessions.events(self._id, max(info.length - PAGE, 0), info.length)
+        began = next((each.position for each in reversed(recent) if isinstance(each.payload, ev.PhaseEntered)), None)
+        self._shown = began if began is not None else recent[0].position
+        state = await sessions.state(self._id, self._shown)
+        self._view.print(history_lines((state or {}).get("messages", [])))
+        for event in recent:
+            if event.position >= self._shown:
+                self._show(event)
+        self._view.story.usage = info.usage
 
     async def _send(self, message: Any, is_typed: bool) -> bool:
         try:

@@ -77,7 +77,7 @@ function Story({ id, span, position, folded }) {
 }
 
 /** Follows streaming text down, unless the reader has scrolled away from the end. */
-export function useStuckToEnd(streaming) {
+function useStuckToEnd(streaming) {
   const story = useRef();
   const body = story.current?.parentElement;
   const atEnd = body && body.scrollHeight - body.scrollTop - body.clientHeight < 40;

@@ -7,7 +7,7 @@ import { useLoad } from "../shared/loading.js";
 import { classes, Empty, html, Icon, Problem, Text } from "../shared/ui.js";
 import { Value } from "../shared/values.js";
 import { useRef, useState } from "../vendor/hooks.js";
-import { Part, useStuckToEnd } from "./call.js";
+import { Part } from "./call.js";
 import { Content } from "./content.js";
 
 const STRIDE = 1000;
@@ -34,10 +34,9 @@ export function Conversation({ info: { id, length, status, pending }, position }
     return toEntries(events);
   }
   const [entries, error] = useLoad(read, [first, position]);
-  const list = useStuckToEnd(true);
   const isLive = position < length || status === "running";
   return html`
-    <div class="padded conversation" ref=${list}>
+    <div class="padded conversation">
       <${Problem} error=${error} />
       ${first > 0 && html`<button class="link more" onClick=${() => setReach(reach + 1)}>Earlier messages</button>`}
       ${entries?.length === 0 && html`<${Empty}>Nothing has been said at this position.<//>`}
