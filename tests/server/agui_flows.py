@@ -9,6 +9,7 @@ import anyio
 
 from open_scaffold import (
     ProviderError,
+    Rejected,
     Retry,
     StreamChunk,
     agent,
@@ -18,6 +19,7 @@ from open_scaffold import (
     handoff,
     human,
     phase,
+    subflow,
     tool,
     workflow,
 )
@@ -66,9 +68,16 @@ async def pay():
     return "paid"
 
 
+def no_blunder(output):
+    if output.endswith("blunder"):
+        raise Rejected("Try again.")
+
+
 tools = [look, tool(pay, approval=True), handoff("billing")]
 triage = agent("triage", model="fake:m", tools=tools, retry=Retry(backoff=0.01))
-writer = agent("writer", model="fake:m", prompt=lambda state: state["topic"], update=append("notes"))
+writer = agent(
+    "writer", model="fake:m", prompt=lambda state: state["topic"], update=append("notes"), retry=Retry(backoff=0.01)
+)
 WORKFLOWS = [
     chat("support", [triage, agent("billing", model="fake:m")]),
     workflow(
@@ -81,6 +90,11 @@ WORKFLOWS = [
             "done": phase.terminal(),
         },
     ),
+]
+inner = subflow(WORKFLOWS[-1], input=lambda state: "flaky below")
+WORKFLOWS += [
+    workflow("outer", initial_state={}, phases={"run": phase(run=inner, next="done"), "done": phase.terminal()}),
+    chat("checked", agent("careful", model="fake:m", check=no_blunder)),
 ]
 SETTINGS = {"providers": {"fake": FunctionProvider(model)}, "identify": lambda request: request.headers.get("x-user")}
 

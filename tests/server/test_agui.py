@@ -145,6 +145,27 @@ def test_a_retried_turn_is_never_shown_twice(page):
     assert all("".join(screen).count("Once") <= 1 and "".join(screen).count("Try") <= 1 for screen in run.screens)
 
 
+def test_a_childs_retry_and_question_reach_the_page(driver, url):
+    page = Page(driver, url, "outer")
+    run = page.run()
+    assert run.texts == ["Try 2.", "Once only."]
+    assert page.answer(*run.interrupts, "dry").events[-1]["outcome"] == {"type": "success"}
+
+
+def test_a_rejected_reply_is_taken_off_the_screen(driver, url):
+    run = Page(driver, url, "checked").say("blunder")
+    assert ["blunder", "careful: blunder"] in run.screens
+    assert len(run.texts) == 2 and "Try again." in run.texts[1]
+
+
+def test_a_message_from_another_tab_joins_the_stream(page, http, tmp_path):
+    def interject():
+        http.post(f"/sessions/{page.thread}/messages", json={"message": "Hi", "messageId": "other"})
+        (tmp_path / "go").touch()
+
+    assert page.say(f"await {tmp_path}/go", on_text=interject).texts[1:] == ["Well, done.", "Hi", "triage: Hi"]
+
+
 def test_a_failed_reply_is_an_error_and_the_chat_goes_on(page):
     assert page.say("fail").events[-1]["code"] == "REFUSED"
     assert page.say("Hi").types[-1] == "RUN_FINISHED"
