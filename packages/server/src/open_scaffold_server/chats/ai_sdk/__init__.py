@@ -1,0 +1,1 @@
+"""A chat's log in the terms of the Vercel AI SDK."""
