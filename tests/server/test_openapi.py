@@ -64,7 +64,7 @@ def test_generated_requests(schema, url, label):
     @given(st.one_of([operation.as_strategy(generation_mode=mode) for mode in modes]), st.sampled_from([*ids, None]))
     def check(case, real_id):
         if real_id is not None:
-            case.path_parameters = {"id": real_id}
+            case.path_parameters = {**case.path_parameters, "id": real_id}
         case.call_and_validate(checks=CHECKS, timeout=60)
 
     check()

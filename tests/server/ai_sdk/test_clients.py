@@ -203,11 +203,11 @@ def test_rejoining_after_the_server_is_killed(browser, tmp_path):
         page("until", "One", "send", {"text": f"wait {tmp_path / 'go'}"})
     page("settle")
     assert page.error
-    (tmp_path / "go").touch()
-    with in_process(database, url, module=module):
-        page("resume")
-        if page.error == STARTED_OVER:
-            page("resume")
-        assert page.error is None and page.texts[1:] in (["One, "], ["Again: one, two."])
-        assert page("load")[1:] == ["Again: one, two."]
-        assert page.say("Hi")[-1] == "triage: Hi"
+    with in_process(database, url, module=module), over_http(url) as http:
+        with http.stream("GET", f"/sessions/{page.id}/events?names=text:delta") as deltas:
+            next(line for line in deltas.iter_lines() if '"attempt":2' in line)
+        page("until", "One", "resume")
+        page("streaming")
+        (tmp_path / "go").touch()
+        assert page("settle")[1:] == ["One, two."] and page.error is None
+        page.reloads_the_same()

@@ -66,6 +66,8 @@ def _described(operation: Operation, schema_of: dict[Any, dict[str, Any]]) -> di
     else:
         content = {operation.sends: {}} if operation.sends else {_JSON: {"schema": schema_of[hints["return"]]}}
         responses[str(operation.status)] = {"description": summary, "content": content}
+    if operation.when_empty:
+        responses["204"] = {"description": operation.when_empty}
     described: dict[str, Any] = {
         "operationId": operation.handler.__name__,
         "summary": summary,

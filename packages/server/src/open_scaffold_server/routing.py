@@ -36,6 +36,8 @@ class Operation:
     A handler that is open to users keeps them apart itself, with `Call.reach`. "anyone" needs no token or name.
     """
     documented: bool = True
+    when_empty: str | None = None
+    """When a route that has content gives a 204 instead."""
     sends: str | None = None
     takes: str | None = None
     """The media types of a response and a request body that are not JSON."""

@@ -59,7 +59,7 @@ async def begin(call: Call, workflow: str, body: dict[str, Any]) -> AsyncIterato
         if info is None and call.user is not None:
             await call.reach(id, start=workflow)
         taken = await take(
-            call.sessions,
+            call,
             info,
             session_id=id,
             workflow=workflow,

@@ -6,12 +6,13 @@ knows the replacement by the browser's id with a suffix.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
 from open_scaffold import Event, File, Image, InvalidInput, SessionInfo, Sessions, Text
 from open_scaffold import events as ev
+from open_scaffold_server.callers import Call
 
 Content = str | list[Text | Image | File]
 
@@ -73,7 +74,7 @@ async def recent(sessions: Sessions, info: SessionInfo, *browser_ids: str) -> li
 
 
 async def take(
-    sessions: Sessions,
+    call: Call,
     info: SessionInfo | None,
     *,
     session_id: str,
@@ -82,16 +83,14 @@ async def take(
     content: Content,
     previous_id: str | None = None,
     regenerate: bool = False,
-    send: Callable[..., Awaitable[str]] | None = None,
 ) -> Said:
     """Send the last user message of a posted history. `info` is None for a chat that this starts.
 
     An unknown id is a new message, and never cuts the history: the browser may only be behind. A known id with other
     content is an edit. With the same content it is the same request again and nothing is sent, unless `regenerate`.
-    `previous_id` is the user message before it in the posted history, which ends the search. Give `send=call.send`
-    unless the caller is known to own the session already.
+    `previous_id` is the user message before it in the posted history, which ends the search.
     """
-    said = await recent(sessions, info, message_id, previous_id or message_id) if info else []
+    said = await recent(call.sessions, info, message_id, previous_id or message_id) if info else []
     known = next((each for each in said if each.browser_id == message_id), None)
     if known is not None and known.content == content and not regenerate:
         return known
@@ -99,5 +98,5 @@ async def take(
     # Of two equal requests that race, both name the same message to replace, and so count once.
     own_id = message_id if known is None else f"{message_id}{_REVISED}{known.position}"
     replace = known.id if known else None
-    await (send or sessions.send)(session_id, content, workflow=workflow, message_id=own_id, replace=replace)
+    await call.send(session_id, content, workflow=workflow, message_id=own_id, replace=replace)
     return Said(own_id, content, position)

@@ -64,7 +64,7 @@ async def ai_sdk_send(call: Call, workflow: str, query: SdkVersion, body: ChatRe
     with suppress(SessionNotFound):  # If it is another user's, `call.send` refuses it.
         info = await _chat(call, workflow, body.id)
     said = await take(
-        call.sessions,
+        call,
         info,
         session_id=body.id,
         workflow=workflow,
@@ -72,14 +72,19 @@ async def ai_sdk_send(call: Call, workflow: str, query: SdkVersion, body: ChatRe
         content=_content(last),
         previous_id=earlier[-1] if earlier and last is body.messages[-1] else None,
         regenerate=body.trigger == "regenerate-message" or body.message_id == last.id,
-        send=call.send,
     )
     return _response(call, body.id, said, query)
 
 
-@route("GET", "/ai-sdk/{workflow}/{id}/stream", sends="text/event-stream", open_to="users")
+@route(
+    "GET",
+    "/ai-sdk/{workflow}/{id}/stream",
+    sends="text/event-stream",
+    open_to="users",
+    when_empty="No reply is under way.",
+)
 async def ai_sdk_resume(call: Call, workflow: str, id: str, query: SdkVersion) -> Response:
-    """The reply that is under way, from its beginning. With none, 204."""
+    """The reply that is under way, from its beginning."""
     try:
         info = await _chat(call, workflow, id)
     except SessionNotFound:
