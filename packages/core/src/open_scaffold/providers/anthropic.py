@@ -65,7 +65,8 @@ class AnthropicProvider(HostedProvider):
         return _MessagesTurn(request, stream, own_host=self.base_url == self._default_url)
 
     def _send(self, client: Any, body: dict[str, Any], **sdk_options: Any) -> AbstractAsyncContextManager[Any]:
-        named = {name: body.pop(name) for name in ("model", "messages", "max_tokens", "stream")}
+        # The SDK walks each named argument, which is slow for a long history. `extra_body` overrides the empty one.
+        named = {name: body.pop(name) for name in ("model", "max_tokens", "stream")} | {"messages": []}
         response: AbstractAsyncContextManager[Any] = client.messages.with_streaming_response.create(
             **named, extra_body=body, **sdk_options
         )
