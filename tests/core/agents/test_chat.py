@@ -161,6 +161,16 @@ async def test_stop_gives_every_tool_call_a_result_and_ends_a_sub_agent(runtime)
     assert (await runtime.sessions.get("s")).pending == []
 
 
+async def test_stop_ends_a_waiting_sub_agent_with_no_worker_at_hand(runtime):
+    @durable
+    async def form():
+        await context().ask(human.approval("Go?"))
+
+    await run(support(tool(form)), "use form", runtime=runtime, session_id="s")
+    await runtime.sessions.cancel_round("s")
+    assert [child.status for child in await runtime.sessions.list(parent="s")] == ["aborted"]
+
+
 async def test_an_edit_cuts_the_history_and_takes_the_handoff_back(runtime):
     async with runtime.worker([support()]):
         await say(runtime, "Hi")

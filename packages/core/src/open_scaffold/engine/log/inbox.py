@@ -72,6 +72,7 @@ async def log_letters(log: Log, session_id: str) -> bool:
         journal = await Journal.acquire(log, session_id)
     except SessionBusy:
         return False
+    abandoned = len(journal.cursor.abandoned)
     try:
         for each in await journal.unread_letters():
             for payload in journal.accept(each):
@@ -83,6 +84,7 @@ async def log_letters(log: Log, session_id: str) -> bool:
         late = await journal.release()
     if journal.cursor.stopped == "aborted":
         await abort_children(log, journal.cursor)
+    await abort_abandoned(log, journal.cursor.abandoned[abandoned:])
     return await log_letters(log, session_id) if late else True
 
 

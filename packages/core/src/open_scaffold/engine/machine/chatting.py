@@ -44,5 +44,7 @@ def join_message(context: DecisionContext, call: AgentCall) -> Decision | None:
     waiting = context.cursor.messages
     if not waiting or waiting[0].replace is not None or call.owner is not None or call.turn == 1:
         return None
+    if call.tool_turns >= context.work(call).max_turns:
+        return None  # There is no next turn to answer it.
     index = len(field_of(context.state, "messages")) + len(call.messages)
     return Decision(ev.AgentJoined(call.id, waiting[0].id, ev.Place(index, call.name)))

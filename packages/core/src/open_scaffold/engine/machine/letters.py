@@ -37,7 +37,9 @@ def events_for(cursor: Cursor, letter: Letter) -> list[ev.Payload]:
 
 
 def _message(cursor: Cursor, message: ev.InputMessage) -> list[ev.Payload]:
-    if message.replace is not None:  # The reply that is under way would only be cut off.
+    if message.id in cursor.places or any(each.id == message.id for each in cursor.messages):
+        return []  # An imported session has none of the letters whose keys would have refused it.
+    if message.replace in cursor.places:  # The reply that is under way would only be cut off.
         return [message, *cancellation(cursor)]
     approvals = (each for each in cursor.questions if each.type == "approval" and each.schema is not None)
     return [message, *(ev.InputResponse(each.id, msgspec.to_builtins(OVERTAKEN)) for each in approvals)]

@@ -56,6 +56,7 @@ logger = logging.getLogger("open_scaffold")
 
 _DECISIONS_PER_COMMIT = 500
 """Bounds both a commit's size and how long deciding holds the event loop."""
+_ABORTS_TO_CHECK = 16
 
 
 class Interpreter:
@@ -79,6 +80,8 @@ class Interpreter:
             await journal.release()
             return
         abandoned = len(journal.cursor.abandoned)
+        if journal.cursor.style == "chat":  # It has no end at which to make up for an abort that a crash cut short.
+            abandoned = max(0, abandoned - _ABORTS_TO_CHECK)
         unsubscribe = log.bus.subscribe(session.id, self._on_bus)
         try:
             with traced_run(session) as self.trace_call:
