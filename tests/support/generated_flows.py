@@ -187,7 +187,8 @@ async def outcome(runtime, session_id):
 
 
 def check_not_stuck(info):
-    assert info.status != "waiting" or info.pending or info.wake_at or info.signals, f"{info.id} is waiting for nothing"
+    awaited = info.pending or info.wake_at or info.signals or (info.style, info.phase) == ("chat", "listen")
+    assert info.status != "waiting" or awaited, f"{info.id} is waiting for nothing"
 
 
 def providers(ledger):

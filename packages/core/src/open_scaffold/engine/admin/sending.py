@@ -12,7 +12,6 @@ from open_scaffold.domain.definitions.checks import check_label
 from open_scaffold.domain.errors import InvalidInput, SessionExists, SessionNotFound
 from open_scaffold.domain.session import Letter, SessionInfo
 from open_scaffold.engine.log import inbox
-from open_scaffold.engine.log.history import CURSOR
 from open_scaffold.engine.log.journal import Log
 from open_scaffold.engine.log.new_sessions import check_session_id, new_journal
 from open_scaffold.engine.machine.cursor import Cursor
@@ -28,7 +27,7 @@ async def send(log: Log, id: str, message: ev.InputMessage, workflow: str | None
         raise SessionExists(f"Session {id} runs workflow {info.workflow!r}, not {workflow!r}. Choose another id.")
     # A store of the user's own may not keep the summary's style, and a fork has none of its source's letters.
     if info.style != "chat" or info.forked_from or message.replace is not None:
-        cursor, _ = await log.history.load(CURSOR, info)
+        cursor = (await log.recent.load(log.history, info, leased=False)).cursor
         if cursor.style != "chat" and cursor.version is not None:
             raise InvalidInput(f"Session {id} runs {info.workflow!r}, which is no chat. Use signal or respond.")
         known = {*cursor.places, *(each.id for each in cursor.messages)}

@@ -364,6 +364,7 @@ class Sessions:
             raise SessionBusy(f"Session {running!r} is running. Abort it, or wait for it to stop.", session_id=running)
         ids = [each.id for each in sessions]
         for id in ids:
+            self._log.recent.forget(id)
             await self._log.history.snapshots.delete(id)
         try:
             # The class is asked, so that a wrapper which forwards unknown names still has its own `delete` called.

@@ -63,7 +63,8 @@ async def _run(resources: Resources, workflow: Workflow[Any], session_id: str, p
         nonlocal failed
         failed = failed or any(isinstance(event.payload, WorkflowFailed) for event in events)
 
-    request = RunRequest(workflow=workflow, session_id=session_id, policy=attrs.evolve(policy, committed=committed))
+    policy = attrs.evolve(policy, committed=committed, copies_state=False)
+    request = RunRequest(workflow=workflow, session_id=session_id, policy=policy)
     token = on_a_worker.set(True)
     try:
         unwrap(await interpret(resources, request))

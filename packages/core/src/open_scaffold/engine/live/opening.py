@@ -81,8 +81,7 @@ async def _open_stored(resources: Resources, request: RunRequest, info: SessionI
         cursor = journal.cursor
         if cursor.state_version is None:
             return session, [] if cursor.stopped in FINAL else _late_start(session, request, first.payload)
-        data, journal.state_snapshots = await resources.log.history.load(STATE, journal.info)
-        journal.state, update = upgraded_state(workflow, cursor, data)
+        update = None if journal.typed_by is workflow else await _load_state(journal, workflow)
         if cursor.stopped in FINAL:
             return session, []
         config = continuation(workflow, cursor, request.budget)
@@ -95,6 +94,14 @@ async def _open_stored(resources: Resources, request: RunRequest, info: SessionI
     except BaseException:
         await journal.release()
         raise
+
+
+async def _load_state(journal: Journal, workflow: Workflow[Any]) -> ev.StateUpdated | None:
+    """Gives the event that brings the log up to the state, if today's code has changed that."""
+    data, schedule = await journal.log.history.load(STATE, journal.info)
+    journal.state, update = upgraded_state(workflow, journal.cursor, data)
+    journal.state_snapshots, journal.typed_by = schedule, workflow if update is None else None
+    return update
 
 
 async def check_resumable(resources: Resources, workflow: Workflow[Any], info: SessionInfo) -> None:

@@ -55,6 +55,8 @@ class RunPolicy:
     """Whether to go on with a session that is paused or failed."""
     waits_for_timers: bool = True
     waits_for_answers: bool = False
+    copies_state: bool = True
+    """Whether the result's state is a mutable copy. A worker drops the result, and a long history is slow to copy."""
     draining: Callable[[], bool] = lambda: False
     """Once true, the work in flight finishes and the session is left queued."""
     opened: Callable[[str, int], None] = lambda session_id, position: None
@@ -213,6 +215,10 @@ class Session:
         if pending is None:
             self._deltas[kind.call] = (kind, [text])
             self.commit_soon()
+            call = self.cursor.calls[kind.call]
+            is_first = type(kind) is ev.TextDelta and isinstance(call, AgentCall) and not call.streamed
+            if is_first and self.cursor.style == "chat":  # A person is waiting for it.
+                self.wakeup.set()
         else:
             pending[1].append(text)
 

@@ -35,7 +35,8 @@ from returns.result import Result, Success
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import ScaffoldError, StoreError
 from open_scaffold.domain.session import Letter, SessionInfo, Status
-from open_scaffold.engine.log.history import CURSOR, History
+from open_scaffold.engine.log.history import History
+from open_scaffold.engine.log.recent import Loaded, RecentChats
 from open_scaffold.engine.log.snapshots import SnapshotSchedule
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
@@ -64,6 +65,7 @@ class Log:
     history: History
     running: dict[str, Journal] = attrs.field(factory=dict)
     """The journals of the sessions that this runtime is running, which are ahead of the store."""
+    recent: RecentChats = attrs.field(factory=RecentChats)
 
 
 class Journal:
@@ -73,10 +75,13 @@ class Journal:
         self.cursor = cursor
         self.state: Any = None
         """The typed state, where the workflow's code is at hand."""
+        self.typed_by: object = None
+        """The workflow under which `state` may be used again by a later run."""
         self.has_letters = lease is not None
         self.cursor_snapshots = self.state_snapshots = SnapshotSchedule()
         self.broken = False
         self._lease = lease
+        self._mark: bytes | None = None
         self._writer = ids.new_writer()
         self._events: list[ev.Event] = []
         self._taken: list[str] = []
@@ -87,12 +92,13 @@ class Journal:
             lease = unwrap(await log.store.acquire(session_id))
         try:
             info = unwrap(await log.store.get(session_id))
-            cursor, schedule = await log.history.load(CURSOR, info)
+            loaded = await log.recent.load(log.history, info, leased=True)
         except BaseException:
             await _release(log, lease)
             raise
-        journal = cls(log, info, cursor, lease)
-        journal.cursor_snapshots = schedule
+        journal = cls(log, info, loaded.cursor, lease)
+        journal.cursor_snapshots, journal.state_snapshots = loaded.cursor_snapshots, loaded.state_snapshots
+        journal.state, journal.typed_by, journal._mark = loaded.state, loaded.typed_by, loaded.mark
         return journal
 
     def emit(self, payload: ev.Payload, caused_by: str | None = None, name: str | None = None) -> ev.Event:
@@ -165,6 +171,9 @@ class Journal:
     async def release(self) -> bool:
         """Gives whether letters came too late to be taken."""
         lease, self._lease = self._lease, None
+        if self._mark is not None and not self.broken and self.cursor.length == self.info.length:
+            typed = (self.state, self.state_snapshots, self.typed_by) if self.typed_by else ()
+            self.log.recent.keep(self.info.id, Loaded(self.cursor, self.cursor_snapshots, self._mark, *typed))
         return lease is not None and await _release(self.log, lease)
 
 

@@ -121,7 +121,8 @@ def _result(session: Session) -> WorkflowResult[Any]:
     cursor, info = journal.cursor, journal.info
     if cursor.stopped == "failed":
         raise session.failure or ScaffoldError.from_dict(cursor.error or {})
-    state = thaw(session.workflow.initial_state if journal.state is None else journal.state)
+    state = session.workflow.initial_state if journal.state is None else journal.state
+    state = thaw(state) if session.policy.copies_state else state
     return WorkflowResult(info.id, info.status, state, cursor.phase, info.pending, cursor.usage, cursor.reason)
 
 
