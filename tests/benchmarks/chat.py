@@ -12,6 +12,7 @@ import statistics
 import sys
 import time
 import tracemalloc
+from asyncio.subprocess import PIPE
 from contextlib import asynccontextmanager
 
 from open_scaffold import agent, chat, open_runtime
@@ -63,9 +64,14 @@ def instant(database):
 @asynccontextmanager
 async def worker_elsewhere(database, port):
     command = [sys.executable, "-m", "tests.benchmarks.chat", "--work", database, str(port)]
-    process = await asyncio.create_subprocess_exec(*command, stdin=asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
+
+    async def time_of_both():
+        process.stdin.write(b"\n")
+        return float(await process.stdout.readline()) + time.process_time()
+
     try:
-        yield
+        yield time_of_both
     finally:
         process.stdin.close()
         await process.wait()
@@ -73,7 +79,12 @@ async def worker_elsewhere(database, port):
 
 async def work(database, port):
     async with connected(database, port) as runtime, runtime.worker([support]):
-        await asyncio.to_thread(sys.stdin.read)
+        while await asyncio.to_thread(sys.stdin.readline):
+            print(time.process_time(), flush=True)
+
+
+async def own_time():
+    return time.process_time()
 
 
 async def settled(runtime):
@@ -83,13 +94,13 @@ async def settled(runtime):
     return info.length
 
 
-async def first_token(runtime, text):
-    """Until a follower has it, by the wall clock and by this process's processor time."""
+async def first_token(runtime, text, processor_time=own_time):
+    """Until a follower has it, by the wall clock and in processor time."""
     token = asyncio.create_task(runtime.sessions.wait_for("long", "text:delta", start=await settled(runtime)))
-    wall, cpu = time.perf_counter(), time.process_time()
+    cpu, wall = await processor_time(), time.perf_counter()
     await runtime.sessions.send("long", text)
     await token
-    return time.perf_counter() - wall, time.process_time() - cpu
+    return time.perf_counter() - wall, await processor_time() - cpu
 
 
 async def stop(runtime, host):
@@ -104,13 +115,12 @@ def spread(times):
     return f"{statistics.median(times) * 1e3:.0f} ms; at worst {max(times) * 1e3:.0f} ms"
 
 
-async def latencies(runtime, host, where, *, here):
+async def latencies(runtime, host, where, processor_time=own_time):
     cold, _ = await first_token(runtime, words())
-    wall, cpu = zip(*[await first_token(runtime, words()) for _ in range(SAMPLES)], strict=True)
+    wall, cpu = zip(*[await first_token(runtime, words(), processor_time) for _ in range(SAMPLES)], strict=True)
     report(f"`send` to the first token, {where}", spread(wall), "100 ms")
-    if here:
-        report("the same in processor time", spread(cpu), "100 ms")
-        report("the first such message of a new worker", f"{cold * 1e3:.0f} ms", "")
+    report("the same in processor time", spread(cpu), "100 ms")
+    report("the first such message of a new worker", f"{cold * 1e3:.0f} ms", "")
     report(
         f"Stop to the connection closing, {where}",
         spread([await stop(runtime, host) for _ in range(SAMPLES)]),
@@ -128,9 +138,9 @@ async def long_conversation(database, messages):
     async with await asyncio.start_server(host.serve, "127.0.0.1", 0) as server:
         port = server.sockets[0].getsockname()[1]
         async with connected(database, port) as runtime, runtime.worker([support]):
-            await latencies(runtime, host, "in one process", here=True)
-        async with connected(database, port) as runtime, worker_elsewhere(database, port):
-            await latencies(runtime, host, "with the worker in another", here=False)
+            await latencies(runtime, host, "in one process")
+        async with connected(database, port) as runtime, worker_elsewhere(database, port) as time_of_both:
+            await latencies(runtime, host, "with the worker in another", time_of_both)
 
 
 async def idle_conversations(database, count):

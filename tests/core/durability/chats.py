@@ -31,6 +31,7 @@ from open_scaffold import (
 from open_scaffold.care import check_database
 from open_scaffold.providers import Reply, ToolCall
 from tests.core.durability.kills import checked_log
+from tests.core.durability.parts import reaches
 from tests.support.flows import scripted
 
 SESSION = "thread"
@@ -151,8 +152,13 @@ class Trial:
                 await self.sessions.respond(SESSION, self.dice.random() < 0.7, question.id)
 
     async def kill(self):
-        self.fire()
+        if self.dice.random() < 0.7:  # Most kills should find a reply under way.
+            await self.send()
+            with anyio.move_on_after(0.5):
+                await reaches(self.runtime, SESSION, "running")
+        self.tally["kills of a running chat"] += (await self.sessions.get(SESSION)).status == "running"
         self.hire()
+        self.fire()
 
     async def settle(self):
         with anyio.move_on_after(30):

@@ -66,9 +66,9 @@ class AnthropicProvider(HostedProvider):
 
     def _send(self, client: Any, body: dict[str, Any], **sdk_options: Any) -> AbstractAsyncContextManager[Any]:
         # The SDK walks each named argument, which is slow for a long history. `extra_body` overrides the empty one.
-        named = {name: body.pop(name) for name in ("model", "max_tokens", "stream")} | {"messages": []}
+        named = {name: body.pop(name) for name in ("model", "max_tokens", "stream")}
         response: AbstractAsyncContextManager[Any] = client.messages.with_streaming_response.create(
-            **named, extra_body=body, **sdk_options
+            **named, messages=[], extra_body=body, **sdk_options
         )
         return response
 

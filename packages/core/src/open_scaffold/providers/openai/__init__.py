@@ -82,7 +82,7 @@ class OpenAIProvider(HostedProvider):
     def _send(self, client: Any, body: dict[str, Any], **sdk_options: Any) -> AbstractAsyncContextManager[Any]:
         api, history = (client.responses, "input") if self._speaks_responses else (client.chat.completions, "messages")
         # The SDK walks each named argument, which is slow for a long history. `extra_body` overrides the empty one.
-        named = {name: body.pop(name) for name in ("model", "stream")} | {history: []}
+        named: dict[str, Any] = {name: body.pop(name) for name in ("model", "stream")} | {history: []}
         response: AbstractAsyncContextManager[Any] = api.with_streaming_response.create(
             **named, extra_body=body, **sdk_options
         )
