@@ -322,10 +322,11 @@ async def test_a_user_who_does_not_own_the_tables_is_told_who_can_upgrade(old):
     old.rows(f"CREATE USER {name} PASSWORD 'theirs'; GRANT USAGE ON SCHEMA open_scaffold TO {name}")
     address = old.address.replace(f"{USER}:{shared_server().password}", f"{name}:theirs")
     before = old.contents()
-    for rights in ("SELECT", "SELECT, INSERT, UPDATE, DELETE"):
-        old.rows(f"GRANT {rights} ON ALL TABLES IN SCHEMA open_scaffold TO {name}")
-        with pytest.raises(ConfigError, match=r"may not upgrade it.*Open it once as the owner"):
-            await open_and_close(address)
+    old.rows(f"GRANT SELECT ON ALL TABLES IN SCHEMA open_scaffold TO {name}")
+    await open_and_close(address)  # One who may only read needs no upgrade.
+    old.rows(f"GRANT INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA open_scaffold TO {name}")
+    with pytest.raises(ConfigError, match=r"may not upgrade it.*Open it once as the owner"):
+        await open_and_close(address)
     assert old.contents() == before
     await open_and_close(old.address)
     await assert_goes_on(address)

@@ -45,6 +45,7 @@ _SECTIONS = {
         "fork": ("travel:fork", "Branch a new session off any position."),
         "diff": ("travel:diff", "Compare two sessions."),
         "verify": ("checking:verify", "Check today's code against stored sessions."),
+        "backtest": ("backtesting:backtest", "Try today's code on stored sessions, and compare the results."),
     },
     "Keep data": {
         "export": ("keeping:export", "Write a session to a JSON Lines file."),

@@ -9,7 +9,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -55,8 +55,7 @@ class Loaded(NamedTuple):
 
 
 def load(target: str) -> Loaded:
-    named = re.fullmatch(r"(.+):([^:/\\]+)", target)
-    source, name = named.groups() if named and not target.endswith(".py") else (target, None)
+    source, name = _split(target)
     module = _import(source)
     first_names = {each: variable for variable, each in reversed(_workflows(module).items())}
     workflows = {variable: each for each, variable in reversed(first_names.items())}
@@ -70,12 +69,36 @@ def load(target: str) -> Loaded:
     return Loaded(source, workflows, _runtime_options(source, module))
 
 
+def load_functions(target: str, *, also: Callable[[object], bool] = lambda _: False) -> dict[str, Any]:
+    """The one that is named, or else the module's own public functions, and the values that `also` picks."""
+    source, name = _split(target)
+    module = _import(source)
+    known = {key: each for key, each in vars(module).items() if callable(each) or also(each)}
+    if name is not None:
+        if name not in known:
+            raise InvalidInput(f"{source} has no function {name!r}. {suggest(name, known)}")
+        return {name: known[name]}
+    own = {
+        key: each
+        for key, each in known.items()
+        if not key.startswith("_") and (also(each) or (inspect.isfunction(each) and each.__module__ == module.__name__))
+    }
+    if not own:
+        raise InvalidInput(f"{source} defines no function. Define one at its top level, or name one: {source}:name.")
+    return own
+
+
 def runtime_options(targets: Iterable[Loaded], **given: Any) -> dict[str, Any]:
     """The keywords for `open_runtime`: the targets' own, under those given on the command line."""
     merged: dict[str, Any] = {}
     for key, value in (item for target in targets for item in target.runtime_options.items()):
         merged[key] = {**merged.get(key, {}), **value} if isinstance(value, Mapping) else value
     return merged | {key: value for key, value in given.items() if value is not None}
+
+
+def _split(target: str) -> tuple[str, str | None]:
+    named = re.fullmatch(r"(.+):([^:/\\]+)", target)
+    return (named[1], named[2]) if named and not target.endswith(".py") else (target, None)
 
 
 def _descendants(workflow: Workflow[Any]) -> Iterator[Workflow[Any]]:

@@ -77,6 +77,7 @@ from .engine.backtest.logs import Case as Case
 from .engine.backtest.reports import BacktestReport as BacktestReport
 from .engine.backtest.reports import ScoreSummary as ScoreSummary
 from .engine.backtest.reports import Trial as Trial
+from .engine.backtest.scores import Judge as Judge
 from .engine.backtest.scores import judge as judge
 from .engine.calls.context import Context as Context
 from .engine.calls.context import context as context

@@ -114,10 +114,10 @@ async def _perform(effect: Effect[S], runtime: Runtime | None) -> WorkflowResult
     return unwrap(outcome)
 
 
-def or_default(runtime: Runtime | None) -> AbstractAsyncContextManager[Runtime]:
+def or_default(runtime: Runtime | None, *, read_only: bool = False) -> AbstractAsyncContextManager[Runtime]:
     if not isinstance(runtime, Runtime | None):
         raise InvalidInput(f"runtime takes what `async with open_runtime() as runtime` gives, not {runtime!r:.80}.")
-    return open_runtime() if runtime is None else nullcontext(runtime)
+    return open_runtime(read_only=read_only) if runtime is None else nullcontext(runtime)
 
 
 def _warn_if_nested() -> None:

@@ -95,7 +95,7 @@ async def backtest(
     )
     if taken := sorted(set(_functions("scores", scores)) & set(COSTS)):
         raise InvalidInput(f"The score {taken[0]!r} is always there. Give yours another name.")
-    async with or_default(runtime) as source:
+    async with or_default(runtime, read_only=True) as source:
         if await is_same_database(source._database, into):
             raise InvalidInput(
                 "into is the database that holds the sessions, which a backtest never writes to. Name another."

@@ -38,15 +38,17 @@ def default_database() -> str:
 
 
 @asynccontextmanager
-async def open_database(address: Address, *, lock_timeout: float = 30.0) -> AsyncIterator[Database]:
+async def open_database(
+    address: Address, *, lock_timeout: float = 30.0, read_only: bool = False
+) -> AsyncIterator[Database]:
     """Open a database, creating or upgrading its tables. A lock or outage is waited out for `lock_timeout` seconds."""
     database: SqliteDatabase | RemoteDatabase
     if kind := server_kind(address):
         from open_scaffold.layers.sql.remote.driver import RemoteDatabase
 
-        database = RemoteDatabase(await to_thread.run_sync(_links, kind, str(address).strip()), lock_timeout)
+        database = RemoteDatabase(await to_thread.run_sync(_links, kind, str(address).strip()), lock_timeout, read_only)
     else:
-        database = SqliteDatabase(await to_thread.run_sync(sqlite_path, address), lock_timeout)
+        database = SqliteDatabase(await to_thread.run_sync(sqlite_path, address), lock_timeout, read_only)
     try:
         await database.open()
         yield database

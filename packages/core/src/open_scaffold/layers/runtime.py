@@ -46,6 +46,7 @@ async def open_runtime(
     limits: Mapping[str, Limit] | None = None,
     prices: Mapping[str, Price] | None = None,
     services: svcs.Registry | None = None,
+    read_only: bool = False,
     lock_timeout: Duration = 30,
     quiet_time: Duration = 2,
     store: EventStore | None = None,
@@ -67,6 +68,8 @@ async def open_runtime(
         limits: A `Limit` for each model string or prefix.
         prices: A `Price` for each model string or prefix.
         services: An `svcs.Registry` for `context().services`. It is closed with the runtime.
+        read_only: Only read the database, which is then not created or upgraded. A PostgreSQL user who may not write
+            gets this unasked.
         lock_timeout: How long a locked database is waited for.
         quiet_time: The longest that a branch of a durable function may spend between two of its calls. A rerun that
             takes longer to ask for a finished call again has diverged.
@@ -90,7 +93,7 @@ async def open_runtime(
     registry = ProviderRegistryLive(providers or {})
     async with AsyncExitStack() as stack:
         waited = seconds("open_runtime", "lock_timeout", lock_timeout)
-        opened = await stack.enter_async_context(open_database(database, lock_timeout=waited))
+        opened = await stack.enter_async_context(open_database(database, lock_timeout=waited, read_only=read_only))
         stack.push_async_callback(_close, registry, services)
         tasks = await stack.enter_async_context(task_group())
         runtime = Runtime(

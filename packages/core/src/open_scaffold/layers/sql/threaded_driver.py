@@ -37,7 +37,8 @@ class _Write(msgspec.Struct, frozen=True, gc=False):
 class ThreadedDatabase(abc.ABC):
     """Most of a `Database`. It belongs to the event loop that made it."""
 
-    def __init__(self, stalled: Callable[[], bool]) -> None:
+    def __init__(self, stalled: Callable[[], bool], read_only: bool) -> None:
+        self._read_only = read_only
         self._loop = running_loop()
         self._writer = GroupThread("scaffold-writer", self._loop, self._serve, stalled)
         self._deferred_writes: list[Batch] = []
@@ -74,6 +75,9 @@ class ThreadedDatabase(abc.ABC):
 
     async def write(self, batch: Batch, undo: Batch | None = None) -> Rows | None:
         self._check_open()
+        if self._read_only:
+            fix = "Open it without read_only, and as a user who may write."
+            raise StoreError(f"The database is open for reading only. {fix}", code="STORE_READ_ONLY", retryable=False)
         self._send_deferred()
         job = self._writer.submit(_Write(batch, time.monotonic()))
         try:
@@ -88,6 +92,8 @@ class ThreadedDatabase(abc.ABC):
 
     def write_later(self, batch: Batch) -> None:
         self._check_open()
+        if self._read_only:  # Reading may make a snapshot, which only saves time.
+            return
         if not self._deferred_writes:
             self._loop.later(_LONGEST_DEFERRAL, functools.partial(self._send_if_still_waiting, self._deferred_writes))
         self._deferred_writes.append(batch)

@@ -85,6 +85,15 @@ class PostgresLink(Link):
     def prepare(self) -> None:
         self._using(self._prepare)
 
+    def may_only_read(self) -> bool:
+        sql = (
+            "SELECT has_table_privilege(pg_class.oid, 'SELECT') AND (current_setting('transaction_read_only') = 'on'"
+            " OR NOT has_table_privilege(pg_class.oid, 'INSERT, UPDATE, DELETE'))"
+            " FROM pg_class JOIN pg_namespace ON relnamespace = pg_namespace.oid"
+            f" WHERE nspname = '{SCHEMA}' AND relname = 'sessions'"
+        )
+        return self.read([Statement(sql)]) == [[(True,)]]
+
     def read(self, statements: Sequence[Statement]) -> list[Rows]:
         return self._using(lambda connection: connection.transact(statements, "REPEATABLE READ"))
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from open_scaffold.domain.errors import ConfigError, StoreError
+from open_scaffold.layers.sql import upgrades
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.remote.committer import Committer
 from open_scaffold.layers.sql.remote.keeper import Keeper
@@ -29,8 +30,8 @@ class _Read(NamedTuple):
 class RemoteDatabase(ThreadedDatabase):
     leased = "(owner IS NOT NULL)"  # keepers free what the dead hold
 
-    def __init__(self, new_link: NewLink, lock_timeout: float) -> None:
-        super().__init__(lambda: self._writing.waiting)
+    def __init__(self, new_link: NewLink, lock_timeout: float, read_only: bool) -> None:
+        super().__init__(lambda: self._writing.waiting, read_only)
         self.owner = secrets.token_hex(8)
         self._writing = new_link("writer", self.owner, lock_timeout)
         self._committer = Committer(self._writing, self.owner)
@@ -74,6 +75,11 @@ class RemoteDatabase(ThreadedDatabase):
     def _connect(self) -> None:
         """A server that cannot be reached is not waited for here: most often the address is wrong."""
         try:
+            self._read_only = self._read_only or self._writing.may_only_read()
+            if self._read_only:
+                [[(version,)]] = self._writing.read([Statement(upgrades.READ_VERSION)])
+                upgrades.check_version(self._writing.name, version)
+                return
             self._writing.patiently(self._writing.prepare, time.monotonic(), despite=[LOCKED])
             self._keeper.start(self._writing.patience)
         except StoreError as error:

@@ -62,6 +62,10 @@ class Link(abc.ABC):
     def prepare(self) -> None:
         """Check that the database is ours, and create or upgrade its tables, while others may be doing the same."""
 
+    def may_only_read(self) -> bool:
+        """Whether our tables are there, and this user may read them but not write. False if the server cannot tell."""
+        return False
+
     @abc.abstractmethod
     def read(self, statements: Sequence[Statement]) -> list[Rows]:
         """The rows of each statement, all from one moment."""

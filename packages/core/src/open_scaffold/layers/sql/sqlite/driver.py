@@ -21,8 +21,8 @@ class SqliteDatabase(ThreadedDatabase):
 
     leased = LEASED
 
-    def __init__(self, path: Path | None, lock_timeout: float) -> None:
-        super().__init__(lambda: self._writing.waiting_for_lock)
+    def __init__(self, path: Path | None, lock_timeout: float, read_only: bool) -> None:
+        super().__init__(lambda: self._writing.waiting_for_lock, read_only)
         self._path, self._lock_timeout = path, lock_timeout
         self._owners = Owners(path)
         self.owner = self._owners.me
@@ -78,6 +78,10 @@ class SqliteDatabase(ThreadedDatabase):
             return files.explain(error, self._path)
 
     def _open_files(self) -> None:
+        if self._path and self._read_only:
+            files.check_exists(self._path, self._lock_timeout)
+            self._reading.open(for_writing=False)
+            return
         if self._path:
             files.check_place(self._path)
         self._writing.open(for_writing=True)

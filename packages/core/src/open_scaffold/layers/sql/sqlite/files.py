@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from open_scaffold.domain.errors import ConfigError, ScaffoldError, StoreError, caused, describe
@@ -51,6 +52,15 @@ def check_place(path: Path) -> None:
     # SQLite would take a file of one byte for an empty one, and overwrite it.
     if path.exists() and (not path.is_file() or 0 < path.stat().st_size < _SMALLEST_DATABASE):
         raise not_a_database(path)
+
+
+def check_exists(path: Path, timeout: float) -> None:
+    """For a database that is only to be read, and so is neither created nor upgraded."""
+    if path.is_file():
+        with closing(connect(path, timeout)) as connection:
+            if is_ours(connection, path):
+                return
+    raise ConfigError(f"There is no database at {path}. Name the one that holds the sessions.")
 
 
 def connect(path: Path | None, timeout: float, *, create: bool = False) -> sqlite3.Connection:
