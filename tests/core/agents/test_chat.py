@@ -161,6 +161,25 @@ async def test_stop_gives_every_tool_call_a_result_and_ends_a_sub_agent(runtime)
     assert (await runtime.sessions.get("s")).pending == []
 
 
+async def test_a_waiting_message_denies_an_approval_that_a_sub_agent_asks_later(runtime):
+    begun, sent = anyio.Event(), anyio.Event()
+    clerk = agent("clerk", model="fake:m", tools=[tool(pay, approval=True)])
+
+    @durable
+    async def delegate():
+        begun.set()
+        await sent.wait()
+        return await context().run(clerk, "use pay")
+
+    async with runtime.worker([support(tool(delegate))]):
+        await runtime.sessions.send("s", "use delegate", workflow="support")
+        await begun.wait()
+        await runtime.sessions.send("s", "Never mind", workflow="support")
+        sent.set()
+        *_, result, message, reply = await said(runtime)
+    assert ("denied" in result, message, reply) == (True, "Never mind", "triage: Never mind")
+
+
 async def test_stop_ends_a_waiting_sub_agent_with_no_worker_at_hand(runtime):
     @durable
     async def form():

@@ -128,6 +128,16 @@ async def test_a_childs_crashes_count_for_its_parent_and_the_waits_double(runtim
     assert (await resume(flow, "s", runtime=runtime)).status == "completed"
 
 
+async def test_letters_between_crashes_do_not_hide_them(runtime):
+    flow = counting(1, (gate := Gate()).run)
+    await runtime.sessions.start("flow", session_id="s")
+    for _ in range(6):
+        await crash(runtime, flow, gate)
+        await runtime.sessions.signal("s", 1, name="news")
+    async with runtime.worker([flow]):
+        assert (await reaches(runtime, "s", "failed")).error["code"] == "CRASH_LOOP"
+
+
 async def test_resume_does_not_wait_for_the_backoff(runtime):
     flow = counting(1, (gate := Gate()).run)
     await runtime.sessions.start("flow", session_id="s")

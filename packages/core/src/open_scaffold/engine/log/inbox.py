@@ -74,12 +74,15 @@ async def log_letters(log: Log, session_id: str) -> bool:
         return False
     abandoned = len(journal.cursor.abandoned)
     try:
-        for each in await journal.unread_letters():
+        letters = await journal.unread_letters()
+        for each in letters:
             for payload in journal.accept(each):
                 journal.emit(payload)
             if journal.cursor.pausing:
                 journal.emit(ev.WorkflowPaused())
-        await journal.commit("queued")
+        # The next worker counts a crash by this status, so only a wish to resume may change it.
+        has_crashed = journal.info.status == "running" and all(each.kind != "resume" for each in letters)
+        await journal.commit("running" if has_crashed else "queued")
     finally:
         late = await journal.release()
     if journal.cursor.stopped == "aborted":

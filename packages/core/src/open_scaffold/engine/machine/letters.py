@@ -41,8 +41,13 @@ def _message(cursor: Cursor, message: ev.InputMessage) -> list[ev.Payload]:
         return []  # An imported session has none of the letters whose keys would have refused it.
     if message.replace in cursor.places:  # The reply that is under way would only be cut off.
         return [message, *cancellation(cursor)]
+    return [message, *denials(cursor)]
+
+
+def denials(cursor: Cursor) -> list[ev.Payload]:
+    """A message that waits denies every tool's approval that is open."""
     approvals = (each for each in cursor.questions if each.type == "approval" and each.schema is not None)
-    return [message, *(ev.InputResponse(each.id, msgspec.to_builtins(OVERTAKEN)) for each in approvals)]
+    return [ev.InputResponse(each.id, msgspec.to_builtins(OVERTAKEN)) for each in approvals]
 
 
 def cancellation(cursor: Cursor) -> list[ev.Payload]:

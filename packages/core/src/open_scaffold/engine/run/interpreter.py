@@ -49,6 +49,7 @@ from open_scaffold.engine.log import inbox
 from open_scaffold.engine.machine import crashes, failures, ids
 from open_scaffold.engine.machine.decide import decide, stop_for
 from open_scaffold.engine.machine.decisions import Decision
+from open_scaffold.engine.machine.letters import denials
 from open_scaffold.engine.machine.open_calls import Call
 from open_scaffold.engine.machine.starts import STARTS, restart
 
@@ -134,6 +135,10 @@ class Interpreter:
     async def _read_inbox(self) -> None:
         if self.journal.cursor.questions:
             await self._time_out_questions()
+            # A sub-agent cannot see that a message waits, and may have asked since it came.
+            for denial in denials(self.journal.cursor) if self.journal.cursor.messages else ():
+                self._take_in([denial])
+                await pass_down(self.session, denial, self.running)
         if self.journal.has_letters:
             for letter in await self.journal.unread_letters():
                 self.session.wakeup.set()
