@@ -59,7 +59,7 @@ def compare(baseline: Case, trial: Case, style: str) -> Comparison:
 
 
 def _decisions(events: Iterable[ev.Event], style: str) -> dict[tuple[Any, ...], ev.Event]:
-    """What the code decided, each with its round. Work that runs side by side ends in any order, so that is left out."""
+    """What the code decided, each with its round. Side-by-side work ends in any order, so that is left out."""
     found: dict[tuple[Any, ...], ev.Event] = {}
     round, last = 0, None
     for last in events:

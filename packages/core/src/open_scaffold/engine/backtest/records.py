@@ -1,4 +1,4 @@
-"""A backtest's own session in its database. It names the baselines while the backtest runs, and then holds the report."""
+"""A backtest's own session in its database. It names the baselines while it runs, and then holds the report."""
 
 from __future__ import annotations
 

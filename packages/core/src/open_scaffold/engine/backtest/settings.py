@@ -38,7 +38,7 @@ class Settings:
         return self.model.get(agent) if isinstance(self.model, Mapping) else self.model
 
     def check_names(self, workflows: Sequence[Workflow[Any]], logged: Mapping[str, Collection[str]]) -> None:
-        """`logged` has the names of agents and of other work in the baselines, where a durable call's is to be found."""
+        """`logged` has the names of agents and of other work in the baselines, durable calls among them."""
         found = list(definitions_in(workflows))
         agents = {*logged["agents"], *(each.name for each in found if isinstance(each, Agent))}
         others = {*logged["others"], *(each.name for each in found if not isinstance(each, Agent | Workflow))}
