@@ -1,3 +1,6 @@
+import { Backtest } from "./backtests/backtest.js";
+import { Backtests } from "./backtests/list.js";
+import { readBacktests } from "./backtests/reports.js";
 import { Compare } from "./compare.js";
 import { Home } from "./home.js";
 import { Inbox } from "./questions/list.js";
@@ -14,7 +17,7 @@ import { render } from "./vendor/preact.js";
 const INBOX_PAGE = 50;
 
 function Inspector() {
-  const [{ page, ids, query }, replace] = usePlace();
+  const [{ page: named, ids, query }, replace] = usePlace();
   const [online, setOnline] = useState(true);
   const [inboxSize, setInboxSize] = useState(INBOX_PAGE);
   useListener(news, "online", () => setOnline(true));
@@ -23,18 +26,23 @@ function Inspector() {
   const version = useChanges(null, 400);
   const [workflows, workflowsError] = useLoad(async () => (await get("workflows")).workflows, [online]);
   const [inbox, inboxError] = useLoad(() => readPages("inbox", {}, inboxSize), [version, inboxSize]);
+  const [hasBacktests] = useLoad(async () => (await readBacktests(1)).sessions.length > 0, [useChanges(null, 2000)]);
+  const onlyBacktests = hasBacktests && workflows?.length === 0;
+  const page = named || (onlyBacktests ? "backtests" : "");
   const main = useRef();
   useLayoutEffect(() => [main.current, window].forEach((each) => each.scrollTo(0, 0)), [page, ids.join("/")]);
 
   let view = html`<${Home} workflows=${workflows} error=${workflowsError} />`;
   if (page === "inbox")
     view = html`<${Inbox} inbox=${inbox} error=${inboxError} onMore=${() => setInboxSize(inboxSize + INBOX_PAGE)} />`;
+  if (page === "backtests")
+    view = ids[0] ? html`<${Backtest} key=${ids[0]} ...${{ ids, query, replace }} />` : html`<${Backtests} />`;
   if (page === "compare" && ids[1]) view = html`<${Compare} key=${ids.join("/")} ids=${ids} />`;
   if (page === "sessions" && ids[0])
     view = html`<${Session} key=${ids[0]} id=${ids[0]} query=${query} replace=${replace} workflows=${workflows} />`;
   return html`
     <button class="skip" onClick=${() => main.current.focus()}>Skip to the content</button>
-    <${Sidebar} page=${page} ...${{ ids, inbox, inboxError, online, version, workflows }} />
+    <${Sidebar} page=${page} ...${{ ids, inbox, inboxError, online, version, workflows, hasBacktests, onlyBacktests }} />
     <main ref=${main} tabindex="-1">${view}</main>
   `;
 }

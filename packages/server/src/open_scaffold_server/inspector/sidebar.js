@@ -1,7 +1,8 @@
+import { BACKTEST } from "./backtests/reports.js";
 import { ago, moment, shortId } from "./shared/format.js";
 import { useKept } from "./shared/kept.js";
 import { readPages, useListener, useLoad } from "./shared/loading.js";
-import { sessionLink } from "./shared/places.js";
+import { backtestLink, sessionLink } from "./shared/places.js";
 import { Empty, html, Icon, isTyping, Problem, Status } from "./shared/ui.js";
 import { useRef, useState } from "./vendor/hooks.js";
 
@@ -18,7 +19,7 @@ function switchTheme() {
   localStorage.setItem(THEME, (root.dataset.theme = next === system ? "" : next));
 }
 
-export function Sidebar({ page, ids, inbox, inboxError, online, version, workflows }) {
+export function Sidebar({ page, ids, inbox, inboxError, online, version, workflows, hasBacktests, onlyBacktests }) {
   const [filter, setFilter] = useKept("filters", () => ({ idPrefix: "", workflow: "", status: "" }));
   const [size, setSize] = useState(PAGE);
   const query = { ...filter, idPrefix: filter.idPrefix.trim() };
@@ -46,7 +47,8 @@ export function Sidebar({ page, ids, inbox, inboxError, online, version, workflo
         </button>
       </header>
       <div class="pages">
-        <a href="#/" aria-current=${!page}>Workflows</a>
+        ${!onlyBacktests && html`<a href="#/" aria-current=${!page}>Workflows</a>`}
+        ${hasBacktests && html`<a href="#/backtests" aria-current=${page === "backtests"}>Backtests</a>`}
         <a href="#/inbox" aria-current=${page === "inbox"}>
           Inbox
           ${inboxError ? html`<span class="badge failed" title="The inbox cannot be loaded.">!</span>` : asked > 0 && html`<span class="badge">${asked}${inbox.more && "+"}</span>`}
@@ -99,7 +101,7 @@ function useSteadyRows(found, pointedAt) {
 }
 
 const Row = ({ info, current }) => html`
-  <a href=${sessionLink(info.id)} aria-current=${current}>
+  <a href=${(info.workflow === BACKTEST ? backtestLink : sessionLink)(info.id)} aria-current=${current}>
     <strong>
       ${info.parent ? html`<${Icon} name="child" />` : info.forkedFrom && html`<${Icon} name="fork" />`}${info.workflow}
     </strong>

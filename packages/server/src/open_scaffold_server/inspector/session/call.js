@@ -21,7 +21,7 @@ const isTurn = ({ name }) => name === "agent:started" || name === "agent:continu
 export function Call({ id, span, together, position, onPick, onFork }) {
   if (!span) return html`<${Panel} name="Call"><${Empty}>No call has begun at this position.<//><//>`;
   if (together.length > 1) return html`<${SideBySide} ...${{ id, spans: together, position, onPick }} />`;
-  const tools = html`<button title="Fork from just before this call" onClick=${() => onFork(span.start)}>
+  const tools = onFork && html`<button title="Fork from just before this call" onClick=${() => onFork(span.start)}>
     Fork before
   </button>`;
   return html`<${Panel} key=${span.start} name="Call" title=${html`<${Name} span=${span} />`} tools=${tools}
@@ -259,6 +259,8 @@ function Block({ id, span, event, open }) {
       return html`<${Part} label="Progress" note=${visible(payload.message ?? "")}
         ><progress value=${payload.fraction}
       /><//>`;
+    case "workflow:departed":
+      return prose("Departs from its baseline", payload.reason, payload.what);
     case "timer:started":
       return html`<p class="muted">Sleeps until ${moment(payload.wakeAt)}</p>`;
     case "timer:fired":

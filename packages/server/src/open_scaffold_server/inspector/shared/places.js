@@ -8,6 +8,9 @@ export const sessionLink = (id, query = {}) => withQuery(`#/${sessionPath(id)}`,
 
 export const compareLink = (left, right) => `#/compare/${encodeURIComponent(left)}/${encodeURIComponent(right)}`;
 
+export const backtestLink = (id, trialId, query = {}) =>
+  withQuery(`#/backtests/${[id, trialId].filter(Boolean).map(encodeURIComponent).join("/")}`, query);
+
 export const go = (link) => location.assign(link);
 
 function decoded(part) {
