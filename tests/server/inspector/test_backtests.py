@@ -143,8 +143,12 @@ def test_a_trial_with_a_second_arm_opens_beside_that_arm(page, http, made):
 def test_a_long_list_of_trials_comes_a_page_at_a_time(page, http, made):
     visit(page, http, f"backtests/{made.many}")
     expect(trials(page)).to_have_count(50)
-    click(page, "2 more trials")
-    expect(trials(page)).to_have_count(52)
+    click(page, "Next")
+    expect(trials(page)).to_have_count(2)
+    trials(page).last.click()
+    expect(page.locator(".heading")).to_contain_text("52 of 52")
+    page.get_by_role("link", name="Backtest of desk").click()
+    expect(trials(page)).to_have_count(2)
 
 
 def test_an_unfinished_backtest_and_a_wrong_address_say_so(page, http, made):

@@ -4,7 +4,7 @@ import { get, sessionPath } from "../shared/api.js";
 import { age, brief, count, moment, number, shortId, spent, visible } from "../shared/format.js";
 import { useChanges, useLoad, useSession } from "../shared/loading.js";
 import { backtestLink, sessionLink } from "../shared/places.js";
-import { Empty, html, Problem, Status, Text } from "../shared/ui.js";
+import { Button, Empty, html, Problem, Status, Text } from "../shared/ui.js";
 import { useMemo } from "../vendor/hooks.js";
 import { BACKTEST, isFinished, outcomeCounts, useReport, worstFirst } from "./reports.js";
 import { Scores, Shift } from "./scores.js";
@@ -63,11 +63,12 @@ function Finished({ info, trialId, query, replace }) {
   if (!report) return html`<div class="page"><${Problem} error=${error} /></div>`;
   const { outcome } = query;
   const trials = ranked.filter((trial) => !outcome || trial.outcome === outcome);
-  if (trialId) return html`<${Trial} key=${trialId} ...${{ report, trials, trialId, outcome }} />`;
-  const most = Number(query.most) || PAGE;
-  const show = (changes) => replace(backtestLink(info.id, null, { outcome, ...changes }));
+  const listLink = (index) => backtestLink(info.id, null, { outcome, from: index - (index % PAGE) || null });
+  if (trialId) return html`<${Trial} key=${trialId} ...${{ report, trials, trialId, outcome, listLink }} />`;
+  const from = query.from > 0 && query.from < trials.length ? Math.floor(query.from) : 0;
+  const to = Math.min(from + PAGE, trials.length);
   const filter = ([name, size]) =>
-    html`<button aria-pressed=${name === outcome} onClick=${() => show({ outcome: name })}>
+    html`<button aria-pressed=${name === outcome} onClick=${() => replace(backtestLink(info.id, null, { outcome: name }))}>
       ${number(size)} ${name ? html`<${Status} status=${name} />` : "in all"}
     </button>`;
   return html`
@@ -84,10 +85,17 @@ function Finished({ info, trialId, query, replace }) {
       <section class="card trials" aria-label="Trials">
         <header>
           <h2>Trials, worst first</h2>
-          <div class="buttons">${[[undefined, ranked.length], ...outcomeCounts(report)].map(filter)}</div>
+          ${
+            trials.length > PAGE &&
+            html`<div class="buttons">
+              <${Button} off=${!from} onClick=${() => replace(listLink(Math.max(from - PAGE, 0)))}>Previous<//>
+              <${Button} off=${to === trials.length} onClick=${() => replace(listLink(to))}>Next<//>
+              <small>${number(from + 1)} to ${number(to)}</small>
+            </div>`
+          }
+          <div class="buttons outcomes">${[[undefined, ranked.length], ...outcomeCounts(report)].map(filter)}</div>
         </header>
-        <${Trials} report=${report} trials=${trials.slice(0, most)} outcome=${outcome} />
-        ${trials.length > most && html`<button class="link more" onClick=${() => show({ most: most * 4 })}>${count(trials.length - most, "more trial")}</button>`}
+        <${Trials} report=${report} trials=${trials.slice(from, to)} outcome=${outcome} />
       </section>
     </div>
   `;

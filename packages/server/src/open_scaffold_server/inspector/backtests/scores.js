@@ -29,6 +29,7 @@ function Score({ name, score }) {
     html`<td class="amount" data-label=${label}>${value === null ? "–" : format(name, value)}</td>`;
   const unscored = Object.values(score.unscored).reduce((sum, each) => sum + each, 0);
   const isFromFew = score.verdict === "unclear" && (score.low > 0 || score.high < 0);
+  const isDrawn = score.low !== null && !(isCost(name) && score.before === 0 && score.after === 0);
   return html`<tr class=${score.verdict}>
     <th scope="row">
       ${visible(name)} ${score.modelJudged && html`<small class="tag">model-judged</small>`}
@@ -36,7 +37,7 @@ function Score({ name, score }) {
     </th>
     ${amount("Before", score.before, figure)}${amount("After", score.after, figure)}
     ${amount("Difference", score.difference, signed)}
-    <td class="drawn">${score.low !== null && html`<${Interval} name=${name} score=${score} />`}</td>
+    <td class="drawn">${isDrawn && html`<${Interval} name=${name} score=${score} />`}</td>
     <td class="verdict">
       <${Status} status=${score.verdict} />
       <small>${count(score.sessions, "session")}${unscored > 0 && `, ${number(unscored)} unscored`}</small>

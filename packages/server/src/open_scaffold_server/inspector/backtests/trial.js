@@ -14,10 +14,10 @@ import { callAt, counterpart, firstRequest, stateChanges } from "./pairing.js";
 import { Shift } from "./scores.js";
 
 /** `trials` are those of the list that it was opened from, in its order. */
-export function Trial({ report, trials, trialId, outcome }) {
+export function Trial({ report, trials, trialId, outcome, listLink }) {
   const index = trials.findIndex((each) => each.trialId === trialId);
   const trial = trials[index];
-  const back = html`<a href=${backtestLink(report.id, null, { outcome })}>Backtest of ${brief(report.workflow)}</a>`;
+  const back = html`<a href=${listLink(Math.max(index, 0))}>Backtest of ${brief(report.workflow)}</a>`;
   if (!trial) return html`<${Empty}>${back} has no such trial.<//>`;
   const neighbour = (name, other) =>
     other && html`<a class="button" href=${backtestLink(report.id, other.trialId, { outcome })}>${name}</a>`;
