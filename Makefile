@@ -32,6 +32,7 @@ bench: $(VENV)/.dev $(PEERS)/.installed  ## Compare with the peers, then measure
 	$(BIN)/python -m tests.benchmarks.compare $(PEERS)/bin/python
 	$(BIN)/python -m tests.benchmarks.scale
 	$(BIN)/python -m tests.benchmarks.functions
+	$(BIN)/python -m tests.benchmarks.backtests
 	$(BIN)/python -m tests.benchmarks.chat
 	$(PEERS)/bin/python -m tests.benchmarks.plot $(BIN)/python docs/images/performance.png
 

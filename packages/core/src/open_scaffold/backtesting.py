@@ -6,18 +6,22 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from anyio import to_thread
+
 from open_scaffold.api import or_default
 from open_scaffold.domain.definitions.checks import check_count, check_instance
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import InvalidInput
 from open_scaffold.domain.usage import Budget
+from open_scaffold.domain.values import plain
+from open_scaffold.engine.backtest.baselines import Selection
 from open_scaffold.engine.backtest.reports import COSTS, BacktestReport
-from open_scaffold.engine.backtest.running import Backtest, OnProgress, Selection
+from open_scaffold.engine.backtest.running import INTO_IS_SOURCE, Backtest, OnProgress
 from open_scaffold.engine.backtest.scores import Judge, Score
 from open_scaffold.engine.backtest.settings import Answers, Purse, Settings
 from open_scaffold.engine.backtest.trials import Bench
 from open_scaffold.engine.runtime import Runtime
-from open_scaffold.layers.database import is_same_database
+from open_scaffold.layers.database import database_file, is_same_database
 from open_scaffold.layers.recording_folder import RecordingFolder
 from open_scaffold.layers.runtime import open_runtime
 from open_scaffold.services.results import unwrap
@@ -80,14 +84,22 @@ async def backtest(
     check_count("backtest", "repeat", repeat)
     check_count("backtest", "concurrency", concurrency)
     check_instance("backtest", "budget", budget, Budget)
+    check_instance("backtest", "until", until, str)
+    if not (on_progress is None or callable(on_progress)):
+        raise InvalidInput(f"on_progress takes a function, not {on_progress!r:.80}.")
+    models = list(model.values()) if isinstance(model, Mapping) else [] if model is None else [model]
+    if not all(isinstance(each, str) for each in [*models, *(model if isinstance(model, Mapping) else ())]):
+        raise InvalidInput(f"model takes a model string, or a dict of agents' names and those, not {model!r:.80}.")
+    if not isinstance(sessions, Mapping | None):
+        sessions = _texts("sessions", sessions, "ids, or a dict of the filters of list")
     if not (answers in (None, "reuse") or callable(answers)):
         raise InvalidInput(f"answers takes 'reuse', or a function of the question, not {answers!r:.80}.")
     settings = Settings(
         until=until,
         model=model,
-        allow=_names(allow),
-        reuse=_names(reuse),
-        resample=_names(resample),
+        allow=frozenset(_texts("allow", allow)),
+        reuse=frozenset(_texts("reuse", reuse)),
+        resample=frozenset(_texts("resample", resample)),
         stand_ins=_functions("stand_ins", stand_ins),
         answers=answers,
         repeat=repeat,
@@ -97,26 +109,29 @@ async def backtest(
         raise InvalidInput(f"The score {taken[0]!r} is always there. Give yours another name.")
     async with or_default(runtime, read_only=True) as source:
         if await is_same_database(source._database, into):
-            raise InvalidInput(
-                "into is the database that holds the sessions, which a backtest never writes to. Name another."
-            )
-        for each in [model] if isinstance(model, str) else (model or {}).values():
+            raise InvalidInput(INTO_IS_SOURCE)
+        for each in [*models, *(score.model for score in (scores or {}).values() if isinstance(score, Judge))]:
             if source.mode != "playback" and not plan:
                 unwrap(source.providers.resolve(each))
         async with open_runtime(":memory:" if plan else into) as own:
             keeps_recordings = source.mode == "auto" and isinstance(source.recorder, RecordingFolder)
             bench = Bench(source._resources, own._resources, Purse(budget), keeps_recordings)
             running = Backtest(workflow, against, settings, scores or {}, bench, concurrency, on_progress)
-            return await running.run([sessions] if isinstance(sessions, str) else sessions)
+            address = await to_thread.run_sync(database_file, source._database) or source._database
+            return await running.run(plain(sessions, "sessions"), str(address), source.model)
 
 
-def _names(given: Iterable[str]) -> frozenset[str]:
-    return frozenset([given] if isinstance(given, str) else given)
+def _texts(option: str, given: Iterable[str], wanted: str = "a list of names") -> list[str]:
+    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for wrong in (each for each in texts if not isinstance(each, str)):
+        raise InvalidInput(f"{option} takes {wanted}, not {wrong!r:.80}.")
+    return texts
 
 
 def _functions(option: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(given, Mapping | None) or not all(
-        callable(each) or isinstance(each, Judge) for each in (given or {}).values()
+        isinstance(name, str) and (callable(each) or (option == "scores" and isinstance(each, Judge)))
+        for name, each in (given or {}).items()
     ):
         raise InvalidInput(f"{option} takes a dict of names and functions, not {given!r:.80}.")
     return dict(given or {})

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from anyio import to_thread
 
@@ -65,10 +65,20 @@ def database_file(address: Address) -> Path | None:
 
 async def is_same_database(first: Address, second: Address) -> bool:
     """As far as their addresses tell. Two in memory never are."""
-    if server_kind(first) and str(first).strip() == str(second).strip():
-        return True
-    files = [await to_thread.run_sync(database_file, each) for each in (first, second)]
-    return files[0] is not None and files[0] == files[1]
+    one, other = [await to_thread.run_sync(database_file, each) for each in (first, second)]
+    if one is not None and other is not None:
+        with suppress(OSError):  # One of them is not there yet.
+            return await to_thread.run_sync(one.samefile, other)
+        return one == other
+    return bool(server_kind(first) and server_kind(second)) and _server_place(first) == _server_place(second)
+
+
+def _server_place(address: Address) -> tuple[str, ...]:
+    """Where a server's database is, whoever logs in to it. `options` may choose a schema."""
+    url = urlsplit(str(address).strip())
+    named = {name: value for name, value in parse_qsl(url.query) if name in ("host", "port", "dbname", "options")}
+    host = url.netloc.rpartition("@")[2].lower().removesuffix(":5432").replace("127.0.0.1", "localhost")
+    return host, unquote(url.path).strip("/") or url.username or "", str(sorted(named.items()))
 
 
 def server_kind(address: Address) -> ServerKind | None:

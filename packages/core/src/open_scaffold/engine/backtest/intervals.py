@@ -11,17 +11,22 @@ FEWEST_DIFFERENCES = 6
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
 
+def differences_of(pairs: Sequence[tuple[float, float]]) -> list[float]:
+    """After minus before. The same amounts, added in another order, may differ in their last digit: that is none."""
+    return [0.0 if math.isclose(before, after, rel_tol=1e-12) else after - before for before, after in pairs]
+
+
 def paired_interval(pairs: Sequence[tuple[float, float]], *, is_share: bool) -> tuple[float, float]:
     """Student's interval for the mean of after minus before, with one more squared difference of full size added.
 
     That addition is Agresti and Min's correction for yes-or-no scores. It keeps a run of equal differences from giving
     an interval of no width.
     """
-    differences, values = [after - before for before, after in pairs], [value for pair in pairs for value in pair]
+    differences, values = differences_of(pairs), [value for pair in pairs for value in pair]
     count, mean = len(pairs), statistics.fmean(differences)
     full_size = 1.0 if is_share else max(map(abs, differences)) or max(map(abs, values)) or 1e-9
-    variance = (sum((each - mean) ** 2 for each in differences) + full_size**2) / max(count - 1, 1)
-    margin = _student(max(count - 1, 1)) * math.sqrt(variance / count)
+    freedom, spread = max(count - 1, 1), math.hypot(full_size, *(each - mean for each in differences))
+    margin = _student(freedom) * spread / math.sqrt(freedom * count)
     return (max(mean - margin, -1.0), min(mean + margin, 1.0)) if is_share else (mean - margin, mean + margin)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.tools import Tool
 from open_scaffold.domain.definitions.work import Agent
 from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.domain.errors import ScaffoldError
 from open_scaffold.engine.admin.sessions import Sessions
 from open_scaffold.engine.backtest.memory import digest
 from open_scaffold.engine.backtest.reports import BacktestReport
@@ -26,15 +27,21 @@ from open_scaffold.engine.machine.cursor import Cursor
 WORKFLOW = "scaffold:backtest"
 
 
-def fingerprint(workflows: Sequence[Workflow[Any]], settings: Settings, selection: Any) -> str:
+def fingerprint(workflows: Sequence[Workflow[Any]], settings: Settings, *circumstances: Any) -> str:
     """A backtest that was killed goes on only under the same code and options, as its trials would not match others."""
     found = list(definitions_in(workflows))
     phases = (phase for each in found if isinstance(each, Workflow) for phase in each.phases.values())
-    tools = (each.run for each in found if isinstance(each, Tool))
-    files = set()
-    for function in (*(function for phase in phases for function in phase.functions()), *tools):
-        with suppress(TypeError):
-            files.add(inspect.getsourcefile(inspect.unwrap(getattr(function, "func", function))) or "")
+    functions = [
+        *(function for phase in phases for function in phase.functions()),
+        *(each.run for each in found if isinstance(each, Tool)),
+        *filter(callable, [*settings.stand_ins.values(), settings.answers]),
+    ]
+    files, constants = set(), []
+    for function in functions:
+        with suppress(TypeError, ValueError):
+            inner = inspect.unwrap(getattr(function, "func", function))
+            files.add(inspect.getsourcefile(inner) or "")
+            constants.append(_constants_of(function, inner))
     sources = sorted(digest(Path(file).read_bytes()) for file in files if Path(file).is_file())
     agents = [each for each in found if isinstance(each, Agent)]
     texts = [
@@ -45,13 +52,29 @@ def fingerprint(workflows: Sequence[Workflow[Any]], settings: Settings, selectio
     ]
     names = [sorted(each) for each in (settings.allow, settings.reuse, settings.resample, settings.stand_ins)]
     model = dict(settings.model) if isinstance(settings.model, Mapping) else settings.model
-    options = (settings.until, model, settings.repeat, settings.answers is None, names)
-    return digest([each.name for each in found], sources, texts, options, selection)
+    options = (settings.until, model, settings.repeat, settings.answers == "reuse", names)
+    return digest([each.name for each in found], sources, constants, texts, options, circumstances)
+
+
+def _constants_of(function: Callable[..., Any], inner: Callable[..., Any]) -> list[str]:
+    """Texts and numbers that a function is bound to. Its source file need not hold them, as with a prompt's file."""
+    named = inspect.getclosurevars(inner)
+    values = (
+        *(value for _, value in sorted({**named.globals, **named.nonlocals}.items())),
+        *(inner.__defaults__ or ()),
+        *getattr(function, "args", ()),
+        *getattr(function, "keywords", {}).values(),
+    )
+    return [repr(value) for value in values if isinstance(value, str | int | float)]
 
 
 async def unfinished(log: Log, code: str) -> Journal | None:
     found = await Sessions(log).list(workflow=WORKFLOW, status="paused", metadata={"fingerprint": code}, limit=1)
     return await Journal.acquire(log, found[0].id) if found else None
+
+
+async def exists(log: Log) -> bool:
+    return bool(await Sessions(log).list(workflow=WORKFLOW, limit=1))
 
 
 async def begin(log: Log, workflow: str, code: str, session_ids: list[str]) -> Journal:
@@ -61,6 +84,13 @@ async def begin(log: Log, workflow: str, code: str, session_ids: list[str]) -> J
     journal.emit(ev.WorkflowPaused())
     await journal.commit()
     return journal
+
+
+async def give_up(journal: Journal, error: ScaffoldError) -> None:
+    """Its trials are of no use, so the next backtest must not go on from them."""
+    journal.emit(ev.WorkflowResumed())
+    journal.emit(ev.WorkflowFailed(error.to_dict()))
+    await journal.commit()
 
 
 async def finish(journal: Journal, report: BacktestReport) -> None:

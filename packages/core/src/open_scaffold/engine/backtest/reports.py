@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from open_scaffold.domain.usage import Usage
 from open_scaffold.engine.backtest.comparing import Outcome
-from open_scaffold.engine.backtest.intervals import FEWEST_DIFFERENCES, paired_interval
+from open_scaffold.engine.backtest.intervals import FEWEST_DIFFERENCES, differences_of, paired_interval
 
 COSTS = ("cost", "tokens")
-_REMEDIES = {"blocked": "allow=, reuse=, stand_ins= or a larger budget=", "unanswered": "answers="}
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -71,8 +70,18 @@ class BacktestReport(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     plan: bool = False
 
 
-def summary_of(name: str, trials: Sequence[Trial], failed: Collection[str], *, model_judged: bool) -> ScoreSummary:
-    """`failed` has the trials that failed where their baseline did not. Each counts as the worst that was seen."""
+def summary_of(
+    name: str,
+    trials: Sequence[Trial],
+    failed: Collection[str] = (),
+    remedies: Mapping[tuple[str, str], str] = {},
+    *,
+    model_judged: bool = False,
+) -> ScoreSummary:
+    """`failed` has the trials that failed where their baseline did not. Each counts as 0, or the worst that was seen.
+
+    `remedies` says, by a trial's id and a score's name, what would give a score that is missing.
+    """
     seen = [each for trial in trials for each in (trial.scores[name], trial.baseline_scores[name]) if each is not None]
     is_cost, worst = name in COSTS, min([0.0, *seen])
     by_session: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
@@ -82,7 +91,7 @@ def summary_of(name: str, trials: Sequence[Trial], failed: Collection[str], *, m
         if before is not None and trial.trial_id in failed:  # Failing early must not pass for a saving.
             after = max(before, after or 0) if is_cost else worst
         if before is None or after is None:
-            unscored[_REMEDIES.get(trial.outcome, "a score that takes every case")] += 1
+            unscored[remedies[trial.trial_id, name]] += 1
         else:
             by_session[trial.session_id].append((before, after))
     pairs = [
@@ -103,7 +112,8 @@ def summary_of(name: str, trials: Sequence[Trial], failed: Collection[str], *, m
         return summary
     before, after = (statistics.fmean(each) for each in zip(*pairs, strict=True))
     low, high = paired_interval(pairs, is_share=not is_cost and set(seen) <= {0, 1})
-    summary = replace(summary, before=before, after=after, difference=after - before, low=low, high=high)
-    if low <= 0 <= high or sum(first != second for first, second in pairs) < FEWEST_DIFFERENCES:
+    differences = differences_of(pairs)
+    summary = replace(summary, before=before, after=after, difference=statistics.fmean(differences), low=low, high=high)
+    if low <= 0 <= high or sum(map(bool, differences)) < FEWEST_DIFFERENCES:
         return summary
     return replace(summary, verdict="better" if (low > 0) != is_cost else "worse")

@@ -9,10 +9,11 @@ import anyio
 import attrs
 
 from open_scaffold.domain.definitions.tools import Tool
-from open_scaffold.domain.definitions.work import Agent, Subflow
+from open_scaffold.domain.definitions.work import Agent, Step, Subflow
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import (
     InvalidInput,
+    ScaffoldError,
     nearest,
     suggest,
 )
@@ -38,12 +39,15 @@ class Settings:
         return self.model.get(agent) if isinstance(self.model, Mapping) else self.model
 
     def check_names(self, workflows: Sequence[Workflow[Any]], logged: Mapping[str, Collection[str]]) -> None:
-        """`logged` has the names of agents and of other work in the baselines, durable calls among them."""
+        """`logged` has the names of agents and of other work that the baselines' functions and toolsets named."""
         found = list(definitions_in(workflows))
         agents = {*logged["agents"], *(each.name for each in found if isinstance(each, Agent))}
         others = {*logged["others"], *(each.name for each in found if not isinstance(each, Agent | Workflow))}
-        # A function may name a call that no baseline has made, so there only a near miss counts as a mistake.
-        is_open = any(_hides_names(each) for each in found)
+        # A function may name a call that no baseline has made, and so may a step whose code has changed. There only a
+        # near miss counts as a mistake.
+        is_open = any(
+            _hides_names(each) or (isinstance(each, Step | Tool) and each.name in self.resample) for each in found
+        )
         for option, given, known in (
             ("allow", self.allow, agents | others),
             ("reuse", self.reuse, others),
@@ -53,9 +57,13 @@ class Settings:
         ):
             for name in sorted(set(given) - known):
                 if option == "reuse" or not is_open or nearest(name, known, likeness=0.8):
+                    what = "agent" if known is agents else "step, tool or call" if known is others else "work"
                     raise InvalidInput(
-                        f"{option} names {name!r}, which is not in the workflow. {suggest(name, sorted(known))}"
+                        f"{option} names {name!r}, but the workflow has no {what} of that name. "
+                        f"{suggest(name, sorted(known))}"
                     )
+
+    def check_until(self, workflows: Sequence[Workflow[Any]]) -> None:
         for each in workflows if self.until is not None else ():
             if self.until not in each.phases:
                 raise InvalidInput(
@@ -90,29 +98,44 @@ def _hides_names(definition: Any) -> bool:
 
 
 class Purse:
-    """The backtest's budget. A call waits while those in flight might use up the rest, so at most one passes it."""
+    """The backtest's budget.
+
+    A call waits while those in flight might use up the rest, if each is as dear as the dearest so far. So the budget is
+    passed by one call at most, unless several at once are dearer than any before.
+    """
 
     def __init__(self, budget: Budget | None) -> None:
         self.budget = budget
         self.spent = Usage()
-        self._dearest: Usage | None = None
+        self.fault: ScaffoldError | None = None
+        """Why the budget cannot be kept. No call is let in after that."""
+        self._dearest = Usage()
         self._in_flight = 0
+        self._settled = anyio.Event()
 
     async def admit(self) -> bool:
         """Every call that is let in must be followed by `settle`."""
         while self.budget is not None:
-            if self.budget.spent_by(self.spent):
+            if self.fault or self.budget.spent_by(self.spent):
                 return False
-            if not self._in_flight or (
-                self._dearest and not self.budget.spent_by(sum([self._dearest] * self._in_flight, self.spent))
-            ):
+            expected = sum([self._dearest] * self._in_flight, self.spent)
+            if not self._in_flight or (self._dearest != Usage() and not self.budget.spent_by(expected)):
                 break
-            await anyio.sleep(0.005)
+            await self._settled.wait()
         self._in_flight += 1
         return True
 
     def settle(self, usage: Usage | None) -> None:
         self._in_flight -= 1
-        if usage is not None:
-            self.spent += usage
-            self._dearest = max(usage, self._dearest or usage, key=lambda each: (each.usd or 0, each.tokens))
+        self.count(usage or Usage())
+        self._settled.set()
+        self._settled = anyio.Event()
+
+    def count(self, usage: Usage) -> None:
+        self.spent += usage
+        dollars = max(usage.usd or 0, self._dearest.usd or 0) or None
+        self._dearest = Usage(max(usage.tokens, self._dearest.tokens), usd=dollars)
+
+    def note_failure(self, error: ScaffoldError) -> None:
+        if error.code == "UNPRICED_MODEL" and self.budget is not None and self.budget.usd is not None:
+            self.fault = error

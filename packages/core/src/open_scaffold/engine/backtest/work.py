@@ -114,6 +114,7 @@ async def _live_reply(guide: TrialGuide, session: Session, at: str, send: Send, 
         return reply
     except ScaffoldError as error:
         spent = usage_of(error)
+        guide.purse.note_failure(error)
         guide.clock.waits_until = guide.clock.now() + timedelta(days=1)  # `_agent` narrows this to the backoff.
         raise
     finally:
