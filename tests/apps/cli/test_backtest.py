@@ -58,7 +58,7 @@ def test_blocked_trials_say_why_and_do_not_pass_a_check(scaffold):
     shown = scaffold("backtest", "repay.py", "--score", "scores.py", "--fail-if-worse")
     assert shown.status == 1 and "could not be scored on any session" in shown.err
     assert "would call refund(amount=13); it called refund(amount=11)" in shown.out
-    assert "--allow, --reuse, --stand-in" in shown.out
+    assert "--allow, --reuse or --stand-in" in shown.out
 
 
 @pytest.mark.parametrize(

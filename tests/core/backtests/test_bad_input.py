@@ -173,7 +173,7 @@ async def test_unreadable_sessions_are_reported_and_the_rest_run(runtime, model)
         CHANGED, runtime=runtime, sessions=[*bad, "a", "c"], until="pay", on_progress=lambda *at: progress.append(at)
     )
     assert [(trial.session_id, trial.outcome) for trial in report.trials] == [("a", "changed"), ("c", "changed")]
-    assert (model.asked, progress) == (["sorter"] * 2, [(1, 2), (2, 2)])
+    assert (model.asked, progress) == (["sorter"] * 2, [(1, 3), (2, 3), (3, 3)])
     for id, why in zip(bad, ["makes no sense", "damaged", "missing", "runs 'flow', not 'desk'"], strict=True):
         assert why in report.unreadable[id]
 

@@ -83,7 +83,7 @@ async def test_a_score_may_be_async_and_cannot_change_what_another_sees(runtime)
 
 async def test_a_model_with_no_price_does_not_pass_for_a_free_one(runtime):
     scores = (await backtest(replying("Wait"), runtime=runtime, model="fake:unpriced")).scores
-    assert (scores["cost"].verdict, scores["cost"].unscored) == ("unclear", {"prices=": TICKETS})
+    assert (scores["cost"].verdict, scores["cost"].unscored) == ("unclear", {"a price for each model": TICKETS})
     assert scores["tokens"].sessions == TICKETS
 
 

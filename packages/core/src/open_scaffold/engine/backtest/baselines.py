@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
@@ -53,34 +54,39 @@ class Baselines:
     names: dict[str, set[str]] = attrs.field(factory=lambda: {"agents": set(), "others": set()}, init=False)
     """Those of the work that a function, toolset or child named, which no definition need show."""
 
-    async def read(self, id: str, *, check: bool = False) -> tuple[list[StoredLog], Case] | None:
-        """With `check` it is read as a trial will, where a fault of the log would be blamed on the change."""
-        try:
+    async def read(self, id: str) -> tuple[list[StoredLog], Case] | None:
+        with self._noting_faults(id):
             family = await read_family(self.log, id)
             if family[0].info.workflow != self.workflow.name:
                 raise InvalidInput(f"Session {id} runs {family[0].info.workflow!r}, not {self.workflow.name!r}.")
-            if check:
-                self._check(family)
             return family, case_of(self.workflow, family[0], self.until)
+        return None
+
+    def makes_sense(self, family: list[StoredLog]) -> bool:
+        """Folding a log is a fifth of a trial's work, so this is asked only once the change would be blamed."""
+        with self._noting_faults(family[0].info.id):
+            Memory(self.workflow, family)
+            for member in family[1:]:
+                reduce(fold, member.events, Cursor())
+            return True
+        return False
+
+    def note_names(self, family: list[StoredLog]) -> None:
+        for member in family:
+            for event in member.events:
+                if isinstance(payload := event.payload, ev.ToolCalled):
+                    self.names["others"].add(payload.tool)
+                elif isinstance(payload, ev.AgentStarted) and (member.path or ids.depth_of(payload.call) > 1):
+                    self.names["agents"].add(payload.agent)
+                elif isinstance(payload, ev.StepStarted) and (member.path or ids.depth_of(payload.call) > 1):
+                    self.names["others"].add(payload.step)
+
+    @contextmanager
+    def _noting_faults(self, id: str) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             if isinstance(error, StoreError) and error.retryable and error.code != "STORE_DAMAGED":
                 raise  # The database is down, which is no fault of this session.
             why = describe(error)
             self.unreadable[id] = why if isinstance(error, ScaffoldError) else f"Its log makes no sense: {why}"
-            return None
-
-    def _check(self, family: list[StoredLog]) -> None:
-        Memory(self.workflow, family)
-        for member in family:
-            if member.info.workflow != self.workflow.name:
-                reduce(fold, member.events, Cursor())
-            for event in member.events:
-                self._note_name(event.payload, in_child=bool(member.path))
-
-    def _note_name(self, payload: ev.Payload, *, in_child: bool) -> None:
-        if isinstance(payload, ev.ToolCalled):
-            self.names["others"].add(payload.tool)
-        elif isinstance(payload, ev.AgentStarted) and (in_child or ids.depth_of(payload.call) > 1):
-            self.names["agents"].add(payload.agent)
-        elif isinstance(payload, ev.StepStarted) and (in_child or ids.depth_of(payload.call) > 1):
-            self.names["others"].add(payload.step)

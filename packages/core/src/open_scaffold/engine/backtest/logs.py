@@ -81,10 +81,12 @@ def up_to(events: list[ev.Event], until: str | None) -> list[ev.Event]:
 def case_of(workflow: Workflow[Any], stored: StoredLog, until: str | None) -> Case:
     events, state, usage, cursor = up_to(stored.events, until), None, Usage(), Cursor()
     for event in events:
-        state = state_after(state, event)
-        usage += getattr(event.payload, "usage", None) or Usage()
-        if isinstance(config := event.payload, ev.WorkflowConfigured):
-            cursor = Cursor(state_version=config.version, fields=config.fields)
+        if isinstance(payload := event.payload, ev.StateUpdated):
+            state = state_after(state, event)
+        elif isinstance(payload, ev.WorkflowConfigured):
+            cursor = Cursor(state_version=payload.version, fields=payload.fields)
+        elif used := getattr(payload, "usage", None):
+            usage += used
     started: ev.WorkflowStarted = events[0].payload
     typed = workflow.initial_state if state is None else upgraded_state(workflow, cursor, state)[0]
     input = started.input

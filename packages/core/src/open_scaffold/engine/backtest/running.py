@@ -47,6 +47,7 @@ class Backtest:
     id: str = ""
     _baselines: Baselines = attrs.field(init=False)
     _trials: dict[tuple[int, int], Trial] = attrs.field(factory=dict, init=False)
+    _done: int = attrs.field(default=0, init=False)
     _newly_failed: set[str] = attrs.field(factory=set, init=False)
     _remedies: dict[tuple[str, str], str] = attrs.field(factory=dict, init=False)
 
@@ -71,7 +72,7 @@ class Backtest:
                 await self._count_spent(record.info.id)
             record = record or await records.begin(into, self.workflow.name, code, session_ids)
             self.id = record.info.id
-            await self._for_each(session_ids, partial(self._try_session, len(session_ids)))
+            await self._for_each(session_ids, partial(self._try_session, len(session_ids) - len(unreadable)))
             if (fault := self.bench.purse.fault) is not None:
                 await records.give_up(record, fault)
                 raise fault
@@ -99,9 +100,10 @@ class Backtest:
         # No backtest has copied the session there, so this is the source under a name that its address did not betray.
         if is_first and (await self.bench.into.log.store.get(id)).value_or(None):
             raise InvalidInput(f"{INTO_IS_SOURCE} It has session {id} already.")
-        if (baseline := await self._baselines.read(id, check=True)) is None:
+        if (baseline := await self._baselines.read(id)) is None:
             return
-        case = baseline[1]
+        family, case = baseline
+        self._baselines.note_names(family)
         for name, score in self.scores.items():
             try:
                 # With two arms the baseline is not scored, and only one that completed shows what a score will meet.
@@ -120,18 +122,20 @@ class Backtest:
                 self.bench.purse.count(departed.spent or Usage())
 
     async def _try_session(self, sessions: int, number: int, id: str) -> None:
-        if (found := await self._baselines.read(id)) is None:
-            return
-        if not self.settings.plan:
+        repeats, found = 1 if self.settings.plan else self.settings.repeat, await self._baselines.read(id)
+        if found and not self.settings.plan:
             await copy_family(self.bench.into.log, found[0])
-        repeats = 1 if self.settings.plan else self.settings.repeat
         for repeat in range(repeats):
-            self._trials[number, repeat] = await self._trial(f"{self.id}-{number}-{repeat}", *found)
+            if found and (trial := await self._trial(f"{self.id}-{number}-{repeat}", *found)):
+                self._trials[number, repeat] = trial
+            self._done += 1
             if self.on_progress is not None:
-                self.on_progress(len(self._trials), (sessions - len(self._baselines.unreadable)) * repeats)
+                self.on_progress(self._done, sessions * repeats)
 
-    async def _trial(self, id: str, family: list[StoredLog], baseline: Case) -> Trial:
+    async def _trial(self, id: str, family: list[StoredLog], baseline: Case) -> Trial | None:
         case, comparison, spent = await self._try(self.workflow, self.settings, id, family, baseline)
+        if case.status == "failed" and not self._baselines.makes_sense(family):
+            return None
         against_id, before, other = None, baseline, Comparison("same")
         if self.against is not None:
             against_id, settings = f"{id}-against", attrs.evolve(self.settings, model=None)
@@ -145,8 +149,8 @@ class Backtest:
         is_same = comparison.outcome == "same" and self.against is None
         now = was if is_same else await self._marks(case, comparison, judged=not (remedy or has_newly_failed))
         if not (remedy or self.settings.plan or have_comparable_costs(before, case)):
-            was.withhold("cost", "prices=")
-            now.withhold("cost", "prices=")
+            was.withhold("cost", "a price for each model")
+            now.withhold("cost", "a price for each model")
         for name in now.values:
             if was.values[name] is None or now.values[name] is None:
                 self._remedies[id, name] = remedy or was.remedies.get(name) or now.remedies.get(name, "")
