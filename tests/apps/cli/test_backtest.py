@@ -61,6 +61,31 @@ def test_blocked_trials_say_why_and_do_not_pass_a_check(scaffold):
     assert "--allow, --reuse or --stand-in" in shown.out
 
 
+def test_a_check_does_not_pass_on_the_unaffected_sessions_alone(scaffold):
+    store(scaffold, 1)
+    scaffold("run", "repay.py", "--input", "late too", "--session-id", "new")
+    scaffold("respond", "new", "yes")
+    assert scaffold("resume", "repay.py", "new").status == 0
+    shown = scaffold("backtest", "repay.py", "--score", "scores.py", "--fail-if-worse")
+    assert "1 same" in shown.out and shown.status == 1 and "could not be scored on 1 trial" in shown.err
+
+
+def test_a_check_runs_from_exports_and_recordings_with_no_provider_and_fails_if_one_is_missing(scaffold):
+    store(scaffold, 2)
+    Path("keyless.py").write_text(Path("pen.py").read_text().partition("runtime_options")[0])
+    for id in ("s0", "s1"):
+        scaffold("export", id, f"{id}.jsonl")
+        scaffold("import", f"{id}.jsonl", "--database", "ci.db")
+    options = ("--database", "ci.db", "--score", "scores.py", "--until", "send", "--recordings", "recordings")
+    assert scaffold("backtest", "pen.py", *options, "--mode", "auto").status == 0
+    check = ("backtest", "keyless.py", *options, "--mode", "playback", "--fail-if-worse")
+    played = scaffold(*check)
+    assert played.status == 0 and "2 sessions: 2 changed" in played.out
+    next(Path("recordings").glob("*.json")).unlink()
+    missed = scaffold(*check)
+    assert missed.status == 1 and "1 trial failed in playback" in missed.err
+
+
 @pytest.mark.parametrize(
     ("options", "outcomes"),
     [

@@ -15,6 +15,7 @@ from open_scaffold_cli.invoking import DONE, FAILED, command
 from open_scaffold_cli.options import Database, Json, ModeOption, Recordings, Target
 from open_scaffold_cli.output import print_json, progress, remark
 from open_scaffold_cli.stored import find_session, open_existing
+from open_scaffold_cli.text import count
 
 Several = list[str] | None
 
@@ -95,19 +96,27 @@ async def backtest(
         print_json(report)
     else:
         print_plan(report) if plan else print_report(report, into)
-    faults = _faults(report) if fail_if_worse else []
+    faults = _faults(report, runtime.mode == "playback") if fail_if_worse else []
     for fault in faults:
         remark(("✗ ", "red"), fault)
     return FAILED if faults else DONE
 
 
-def _faults(report: BacktestReport) -> list[str]:
-    """A check in which nothing could be scored must not pass."""
-    return [
-        f"{name} is worse." if each.sessions else f"{name} could not be scored on any session."
-        for name, each in report.scores.items()
-        if name not in COSTS and (each.verdict == "worse" or not each.sessions)
-    ]
+def _faults(report: BacktestReport, is_playback: bool) -> list[str]:
+    """The trials that cannot be scored or played back are those that changed, so a check must not pass without them."""
+    faults = []
+    for name, score in report.scores.items():
+        if name in COSTS:
+            continue
+        if score.verdict == "worse":
+            faults.append(f"{name} is worse.")
+        elif not score.sessions:
+            faults.append(f"{name} could not be scored on any session.")
+        elif score.unscored:
+            faults.append(f"{name} could not be scored on {count(sum(score.unscored.values()), 'trial')}.")
+    if is_playback and (failed := sum(trial.outcome == "failed" for trial in report.trials)):
+        faults.append(f"{count(failed, 'trial')} failed in playback. If replies are missing, record with --mode auto.")
+    return faults
 
 
 async def _selection(runtime: Runtime, prefixes: Several, filters: dict[str, Any]) -> list[str] | dict[str, Any]:
