@@ -56,6 +56,7 @@ GUIDES = {
         "reference/state.md",
     ],
     "running": ["guides/durability.md", "guides/observability.md", "guides/deploys.md", "reference/providers.md"],
+    "backtests": ["guides/backtests.md"],
     "sessions": ["guides/durability.md", "reference/events.md"],
     "state": ["reference/state.md"],
     "errors": ["guides/error-handling.md"],
