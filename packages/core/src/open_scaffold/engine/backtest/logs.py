@@ -13,6 +13,7 @@ from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import (
     ScaffoldError,
+    SessionExists,
     SessionNotFound,
 )
 from open_scaffold.domain.session import ENDED, SessionInfo
@@ -109,18 +110,18 @@ def state_after(state: Any, event: ev.Event) -> Any:
 
 
 async def copy_family(into: Log, family: list[StoredLog]) -> None:
-    """Each copy has ended, so that no worker takes it. One that is there from an earlier backtest is kept if whole."""
-    top = family[0]
-    if (await into.store.read(top.info.id, top.info.length - 1, top.info.length)).value_or(None) == top.events[-1:]:
-        return
-    copies = []
+    """Each copy has ended, so that no worker takes it. One that is there already is kept if whole."""
     for member in family:
-        await into.store.delete(member.info.id)
         info, events = member.info, member.events
+        there = (await into.store.read(info.id, info.length - 1, info.length)).value_or(None)
+        if there == events[-1:]:
+            continue
+        if there is not None:
+            await into.store.delete(info.id)
         if info.status not in ENDED:
             aborted = ev.WorkflowAborted("This is a backtest's copy of a session that had not ended.")
             last = replace(events[-1], id=ids.event(ids.new_writer(), info.length), position=info.length)
             events = [*events, replace(last, name=aborted.event_name, payload=aborted)]
             info = replace(info, status="aborted", length=len(events), pending=[], wake_at=None, signals=[])
-        copies.append(NewSession(info, events))
-    unwrap(await into.store.create(copies))
+        with suppress(SessionExists):  # Forks share the children that had ended, and are copied side by side.
+            unwrap(await into.store.create([NewSession(info, events)]))

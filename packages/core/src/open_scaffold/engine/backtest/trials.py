@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import copy
 from functools import partial
 from typing import Any, NoReturn
@@ -25,16 +26,36 @@ from open_scaffold.engine.backtest.settings import Purse, Settings
 from open_scaffold.engine.backtest.work import complete, guarded_kinds
 from open_scaffold.engine.live.resources import Resources
 from open_scaffold.engine.live.session import RunPolicy, RunRequest
-from open_scaffold.engine.log.inbox import abort_children
-from open_scaffold.engine.log.journal import Journal
+from open_scaffold.engine.log.inbox import abort_abandoned
+from open_scaffold.engine.log.journal import Journal, Log
 from open_scaffold.engine.log.new_sessions import new_journal
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.run.effect import interpret
 from open_scaffold.services.results import unwrap
 
 
+def _read(name: str) -> Any:
+    def read(self: ReadOnlySessions, id: str, *arguments: Any, **keywords: Any) -> Any:
+        return getattr(self._holding(id), name)(id, *arguments, **keywords)
+
+    return read
+
+
 class ReadOnlySessions(Sessions):
-    """What `context().sessions` gives in a trial."""
+    """What `context().sessions` gives in a trial. It reads the real sessions, and the trial's own."""
+
+    def __init__(self, own: Log, source: Sessions, guide: TrialGuide) -> None:
+        super().__init__(own)
+        self._own, self._source, self._guide = Sessions(own), source, guide
+
+    def _holding(self, id: str | None) -> Sessions:
+        return self._own if id in self._guide.tracks else self._source
+
+    async def list(self, **filters: Any) -> builtins.list[SessionInfo]:
+        return await self._holding(filters.get("parent")).list(**filters)
+
+    get, events, state, prompt = (_read(name) for name in ("get", "events", "state", "prompt"))
+    follow, wait_for = _read("follow"), _read("wait_for")
 
     async def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise InvalidInput("A backtest's trial may read sessions, but not start, steer or remove any.")
@@ -67,7 +88,17 @@ class Bench:
                 if isinstance(error := outcome.swap().value_or(None), StoreError):
                     raise error
                 await self._end(id, error)
-        return await read_log(log, unwrap(await log.store.get(id)))
+        trial = await read_log(log, unwrap(await log.store.get(id)))
+        if any(isinstance(event.payload, ev.ChildStarted) for event in trial.events):
+            await self._end_children(id)
+        return trial
+
+    async def _end_children(self, id: str) -> None:
+        """A session that fails leaves its children waiting for a resume, which a trial never gets."""
+        for child in await self.into.sessions.list(parent=id):
+            if child.status not in ENDED:
+                await abort_abandoned(self.into.log, [child.id])
+            await self._end_children(child.id)
 
     async def _create(self, id: str, baseline: StoredLog) -> SessionInfo:
         started = replace(baseline.events[0].payload, parent=None, trial_of=baseline.info.id)
@@ -89,7 +120,8 @@ class Bench:
         return attrs.evolve(
             self.into,
             log=log,
-            sessions=ReadOnlySessions(log),
+            sessions=Sessions(log),
+            sessions_for_calls=ReadOnlySessions(log, self.source.sessions, guide),
             kinds=guarded_kinds(guide),
             models=models,
             model=lambda agent: settings.model_of(agent) or self.source.model(agent),
@@ -112,7 +144,6 @@ class Bench:
             await journal.commit()
         finally:
             await journal.release()
-        await abort_children(self.into.log, journal.cursor)
 
 
 def _granted(event: ev.Event) -> Budget | None:

@@ -132,7 +132,8 @@ class Context:
     @property
     def sessions(self) -> Sessions:
         """The runtime's `Sessions`, for reaching other sessions."""
-        return self._session.resources.sessions
+        resources = self._session.resources
+        return resources.sessions_for_calls or resources.sessions
 
     def progress(self, fraction: float, message: str = "") -> None:
         """Log how far the call has come, as a fraction from 0 to 1."""

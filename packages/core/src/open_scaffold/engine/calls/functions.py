@@ -66,6 +66,10 @@ async def request(
     function.asked += 1
     function.idle_since = None
     function.has_branches |= session.resources.loop.current_task() is not function.task
+    if session.resources.guide is not None:
+        await session.resources.guide.before_call(session, function, signature.digest)
+        if function.state != "running":
+            await _cancelled()
     if kind == "question" and any(claim.signature == signature.digest for claim in function.claims.values()):
         raise InvalidInput(f"{signature} is open already, and their answers could be swapped. Give each a key=.")
     if function.errors and _starts_afresh(session, function, signature):

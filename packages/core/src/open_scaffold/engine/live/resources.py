@@ -32,6 +32,9 @@ class Guide(Protocol):
 
     async def opened(self, session: Any) -> None: ...
 
+    async def before_call(self, session: Any, function: Any, signature: str) -> None:
+        """It may hold back a durable call that a function asks for."""
+
     def due(self, session: Any) -> Sequence[Payload]:
         """What would have come through the inbox by now. It is asked before each decision."""
 
@@ -57,3 +60,5 @@ class Resources:
     turnstile: Turnstile = attrs.Factory(lambda self: Turnstile(self.loop, _DECIDING_AT_ONCE), takes_self=True)
     closed: bool = False
     guide: Guide | None = None
+    sessions_for_calls: Sessions | None = None
+    """What `context().sessions` gives, where that is not `sessions`."""
