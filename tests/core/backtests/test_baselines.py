@@ -31,7 +31,9 @@ from open_scaffold.providers import FunctionProvider
 from open_scaffold_testing import ScriptedAnswers
 from tests.core.backtests.generated import ENDED, World, everyone, opened
 from tests.formats.flows import trip
+from tests.support import generated_flows
 from tests.support.flows import collect, one_phase
+from tests.support.generated_flows import Stage, Work
 from tests.support.release import release_folder, run_release
 
 V1 = Path(__file__).parents[2] / "formats/v1"
@@ -160,6 +162,16 @@ async def test_a_session_that_was_aborted_while_it_waited_to_try_a_model_again(t
             await runtime.sessions.abort("s")
             await runtime.sessions.wait_for("s", "workflow:aborted")
         await check_all_same(flow, runtime, world, tmp_path, 1)
+
+
+async def test_a_session_that_was_aborted_anywhere_among_an_agent_s_tools(tmp_path):
+    async with opened(generated_flows.providers(lambda *entry: None)["fake"]) as (runtime, world):
+        flow = generated_flows.build((Stage((Work("agent", tools=("approved", "denied")),)),), world.ledger)
+        await run(flow, runtime=runtime, session_id="s", observer=ScriptedAnswers(generated_flows.answer))
+        length = (await runtime.sessions.get("s")).length
+        for position in range(3, length):
+            await runtime.sessions.abort((await runtime.sessions.fork("s", position)).id)
+        await check_all_same(flow, runtime, world, tmp_path, length - 2)
 
 
 async def test_a_session_that_began_from_a_chosen_state_and_phase(tmp_path):

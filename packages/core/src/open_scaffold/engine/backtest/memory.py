@@ -115,6 +115,11 @@ def conversation_key(cursor: Cursor, call: AgentCall) -> Key:
     return "conversation", digest(call.model, conversation.system, conversation.sent)
 
 
+def next_turn_key(call: AgentCall) -> Key:
+    """For the turn that would have followed some tools, had they all ended."""
+    return "next turn", digest(call.model, call.prompt, [each for each in call.messages if each.role != "tool"])
+
+
 def step_key(cursor: Cursor, call: Call, state: Callable[[], str]) -> Key:
     if signature := signature_of(cursor, call):
         return "call", signature
@@ -281,7 +286,7 @@ class _Reading:
         place, text = (*self._path, at), shown(self._cursor, call) if call else ""
         entry = Entry(result, name, text, self._usage.get(at) if call else None, self._inside.get(at, ()))
         self._memory.entries[key][place] = self._memory.by_name[name][place] = entry
-        self._memory.has_conversations |= key[0] == "conversation"
+        self._memory.has_conversations |= key[0] in ("conversation", "next turn")
 
     def _note(self, payload: Any) -> None:
         """Called before the event is folded."""
@@ -355,6 +360,8 @@ class _Reading:
                 self._add(
                     conversation_key(cursor, call), ids.turn(call.id, call.turn), Unfinished(why, call.streamed), ""
                 )
+            elif isinstance(call, AgentCall) and call.tools:
+                self._add(next_turn_key(call), ids.turn(call.id, call.turn), Unfinished(why), "")
             elif isinstance(call, AgentCall | QuestionCall) and _is_unbegun(call) and call.owner is not None:
                 self._add(step_key(cursor, call, self._state_digest), call.id, Unfinished(why), "")
             elif isinstance(call, ToolRun) and not call.parked:

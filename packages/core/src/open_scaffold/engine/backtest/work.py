@@ -29,6 +29,7 @@ from open_scaffold.engine.backtest.memory import (
     Key,
     Unfinished,
     conversation_key,
+    next_turn_key,
     provider_of,
     shown,
     step_key,
@@ -95,6 +96,7 @@ async def complete(guide: TrialGuide, send: Send, turn: Turn) -> Reply:
         entry = entry or memory.find(("failure", turn.key), place)
         if entry is None and memory.has_conversations:
             entry = memory.find(conversation_key(session.cursor, call), place)
+            entry = entry or memory.unfinished(next_turn_key(call), place)
         if entry is None and (signature := signature_of(session.cursor, call)):
             entry = memory.unfinished(("call", signature), place)
         if entry is not None:
