@@ -110,6 +110,10 @@ class TrialGuide:
         self._unfinished: Unfinished | None = None
         self._stuck_since: float | None = None
 
+    def close(self) -> None:
+        """Its sessions refer back to it, so without this the logs would stay in memory until a full collection."""
+        self.tracks, self._memories, self._family = {}, {}, []
+
     async def opened(self, session: Session) -> None:
         calls: Place = ()
         path: Place = ()

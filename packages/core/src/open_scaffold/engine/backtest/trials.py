@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import copy
+from contextlib import closing
 from functools import partial
 from typing import Any, NoReturn
 
@@ -83,7 +84,8 @@ class Bench:
             policy = RunPolicy(must_exist=True)
             granted = next((each for each in map(_granted, reversed(family[0].events)) if each), None)
             request = RunRequest(workflow=workflow, session_id=id, budget=granted, policy=policy)
-            outcome = await interpret(self._resources(settings, family), request)
+            with closing(TrialGuide(family, settings, self.purse, LeapingClock(self.source.log.clock))) as guide:
+                outcome = await interpret(self._resources(guide), request)
             if (await log.store.get(id)).map(lambda info: info.status).value_or(None) not in ENDED:
                 if isinstance(error := outcome.swap().value_or(None), StoreError):
                     raise error
@@ -111,9 +113,8 @@ class Bench:
         unwrap(await self.into.log.store.create([new := journal.as_new_session("queued")]))
         return new.info
 
-    def _resources(self, settings: Settings, family: list[StoredLog]) -> Resources:
-        clock = LeapingClock(self.source.log.clock)
-        guide, log = TrialGuide(family, settings, self.purse, clock), attrs.evolve(self.into.log, clock=clock)
+    def _resources(self, guide: TrialGuide) -> Resources:
+        settings, log = guide.settings, attrs.evolve(self.into.log, clock=guide.clock)
         models = copy.copy(self.source.models)
         models.use(attrs.evolve(models.recordings, records=self.keeps_recordings))
         models.complete = partial(complete, guide, models.complete)
