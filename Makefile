@@ -34,6 +34,7 @@ bench: $(VENV)/.dev $(PEERS)/.installed  ## Compare with the peers, then measure
 	$(BIN)/python -m tests.benchmarks.functions
 	$(BIN)/python -m tests.benchmarks.backtests
 	$(BIN)/python -m tests.benchmarks.chat
+	$(BIN)/python -m tests.benchmarks.queues
 	$(PEERS)/bin/python -m tests.benchmarks.plot $(BIN)/python docs/images/performance.png
 
 bench-all: bench  ## Also the benchmarks that need PostgreSQL, Temporal or a browser.

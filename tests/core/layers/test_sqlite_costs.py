@@ -11,7 +11,7 @@ from open_scaffold.domain.events import Event, PhaseRepeated, StateUpdated, Step
 from open_scaffold.domain.session import Letter
 from open_scaffold.layers.care import check_database
 from open_scaffold.layers.database import open_database
-from open_scaffold.layers.sql import EventStoreLive, queries
+from open_scaffold.layers.sql import EventStoreLive, queries, queue
 from open_scaffold.layers.sql.driver import Statement
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import Lease, NewSession, SessionQuery
@@ -129,9 +129,10 @@ async def test_a_page_comes_from_an_index_in_order(database, query):
 
 
 async def test_ready_looks_at_no_session_that_waits_or_has_ended(database):
-    found = await plans(database, [*queries.ready(database, "w", 0, 1), queries.next_timer(database, "w", 0)])
+    found = await plans(database, queue.statements(database, "w", 0, 1, ["full"]))
     indexes = [plan.split("INDEX sessions_")[1].split()[0] for plan in found]
-    assert indexes == ["queued", "with_letters", "timed", "by_status", "timed"]
+    assert indexes == ["timed", "queued", "queued", "with_letters", "timed", "timed_with_priority", "by_status"]
+    assert not any("TEMP B-TREE" in plan for plan in found[:5])
 
 
 async def test_the_sqlite_shell_shows_events_as_json(tmp_path, store):

@@ -78,6 +78,8 @@ class WorkflowStarted(Payload, frozen=True):
     trial_of: str | None = None
     """For a backtest's trial, its baseline's id. Only a backtest may run it, as nothing else would guard its effects.
     """
+    priority: int = 0
+    start_at: datetime | None = None
 
 
 class WorkflowConfigured(Payload, frozen=True):

@@ -56,6 +56,8 @@ class SessionInfo(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """The names of the signals that it, or a child of it, waits for."""
     style: Style = "phases"
     """Whether `workflow`, `@durable` or `chat` made its workflow."""
+    priority: int = 0
+    """Of the sessions that are ready, a worker takes those with a higher one first."""
 
 
 class Letter(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from open_scaffold.engine.admin.sessions import Sessions
 from open_scaffold.engine.calls.kinds import KINDS
 from open_scaffold.engine.hosts.advancing import advance
 from open_scaffold.engine.hosts.quarantine import Quarantine
-from open_scaffold.engine.hosts.worker import Worker, working
+from open_scaffold.engine.hosts.worker import Worker, checked_limits, working
 from open_scaffold.engine.live.resources import Resources
 from open_scaffold.engine.live.session import Place
 from open_scaffold.engine.log.history import History
@@ -113,7 +113,12 @@ class Runtime:
         await advance(self._resources, self._quarantine, workflow, session_id, draining, place)
 
     def worker(
-        self, workflows: Iterable[Workflow[Any]], *, concurrency: int = 100, grace: Duration | None = 30
+        self,
+        workflows: Iterable[Workflow[Any]],
+        *,
+        concurrency: int = 100,
+        grace: Duration | None = 30,
+        per: Mapping[str, int] | None = None,
     ) -> AbstractAsyncContextManager[Worker]:
         """Run those workflows' sessions as they become ready: queued, answered, due or interrupted.
 
@@ -124,7 +129,12 @@ class Runtime:
             concurrency: How many sessions it runs at once.
             grace: How long the work in flight has to finish on leaving the block. What is cancelled then runs again
                 later.
+            per: For each metadata key, how many sessions with one value of it may run at once, across all workers.
         """
-        return working(
-            self._resources, self.advance, workflows, concurrency, optional_seconds("The worker", "grace", grace)
-        )
+        limits = checked_limits(per)
+
+        async def advance_within(workflow: Workflow[Any], session_id: str, *, draining: Callable[[], bool]) -> None:
+            await advance(self._resources, self._quarantine, workflow, session_id, draining, None, limits)
+
+        waited = optional_seconds("The worker", "grace", grace)
+        return working(self._resources, advance_within, workflows, concurrency, waited, limits)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import builtins
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 
 import anyio
@@ -16,6 +16,7 @@ from open_scaffold.domain.events import Event
 from open_scaffold.domain.session import FINAL, Letter, SessionInfo, Status
 from open_scaffold.layers import store_rules as rules
 from open_scaffold.layers import stored_form
+from open_scaffold.layers.places import Places
 from open_scaffold.layers.store_rules import as_result
 from open_scaffold.layers.stored_form import Chunk, microseconds
 from open_scaffold.services.store import Lease, NewSession, Ready, SessionQuery
@@ -73,6 +74,8 @@ class InMemoryEventStore:
     def __init__(self) -> None:
         self._sessions: dict[str, _Session] = {}
         self._for_workers: dict[str, _Session] = {}
+        self._leased: dict[str, SessionInfo] = {}
+        """Those with no parent."""
         self._numbers = itertools.count(1)
         self._watchers: builtins.list[Callable[[str], None]] = []
 
@@ -119,6 +122,7 @@ class InMemoryEventStore:
         session = self._sessions.get(lease.session_id)
         if session and session.lease == lease:  # before the checkpoint, so that a cancelled caller lets go too
             session.lease = None
+            self._leased.pop(lease.session_id, None)
             self._changed(lease.session_id)
         await checkpoint()
         return session is not None and session.has_letters
@@ -155,6 +159,31 @@ class InMemoryEventStore:
     @as_result
     async def ready(self, workflows: Collection[str], now: datetime, limit: int) -> Ready:
         await checkpoint()
+        return self._ready(workflows, now, limit, Places({}, ()))
+
+    @as_result
+    async def ready_within(
+        self,
+        workflows: Collection[str],
+        now: datetime,
+        limit: int,
+        per: Mapping[str, int],
+        held: Sequence[SessionInfo],
+        passed_over: Collection[str],
+    ) -> Ready:
+        """Like `ready`, but only as many sessions as `per` has places for."""
+        await checkpoint()
+        return self._ready(workflows, now, limit, Places(per, [*self._leased.values(), *held], passed_over))
+
+    @as_result
+    async def acquire_within(self, session_id: str, per: Mapping[str, int]) -> Lease:
+        """Like `acquire`, but refused while `per` has no place for the session."""
+        await checkpoint()
+        if not Places(per, self._leased.values()).take(self._find(session_id).info):
+            raise rules.busy(session_id)
+        return self._lease(session_id)
+
+    def _ready(self, workflows: Collection[str], now: datetime, limit: int, places: Places) -> Ready:
         due, cutoff = [], microseconds(now)
         later: builtins.list[int] = []
         for session in self._for_workers.values():
@@ -164,8 +193,9 @@ class InMemoryEventStore:
             if (timer := session.timer) is not None:
                 (since if timer <= cutoff else later).append(timer)
             if since:
-                due.append((min(since), session.order[1], session))
-        sessions = [session.summary() for _, _, session in sorted(due)[:limit]]
+                due.append((-session.info.priority, min(since), session.order[1], session))
+        placed = (session.summary() for _, _, _, session in sorted(due) if places.take(session.info))
+        sessions = [*itertools.islice(placed, limit)]
         return Ready(sessions, stored_form.moment_at(min(later)) if later else None)
 
     @as_result
@@ -250,6 +280,8 @@ class InMemoryEventStore:
         if session.lease:
             raise rules.busy(session_id)
         session.lease = Lease(session_id, next(self._numbers))
+        if session.info.parent is None:
+            self._leased[session_id] = session.info
         self._changed(session_id)
         return session.lease
 

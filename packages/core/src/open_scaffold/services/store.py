@@ -50,7 +50,7 @@ class SessionQuery:
 
 @attrs.frozen
 class Ready:
-    """Sessions that a worker could run now, longest waiting first, and when the next timer is due."""
+    """Sessions that a worker could run now, by priority and then oldest first, and when the next timer is due."""
 
     sessions: Sequence[SessionInfo]
     next_wake_at: datetime | None = None

@@ -11,6 +11,7 @@ import typing
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +44,12 @@ from open_scaffold.engine.log import inbox
 from open_scaffold.engine.log.following import Follower
 from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.engine.log.journal import Log
-from open_scaffold.engine.log.new_sessions import checked_metadata, new_journal
+from open_scaffold.engine.log.new_sessions import check_turn, checked_metadata, new_journal
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.rules.changes import agent_call
 from open_scaffold.engine.machine.summaries import conversation_of, prompt_sent
+from open_scaffold.services.queue import as_queue
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import SessionQuery
 
@@ -100,8 +102,17 @@ class Sessions:
         *,
         session_id: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        priority: int = 0,
+        start_at: datetime | None = None,
     ) -> SessionInfo:
-        """Queue a session for a worker. The same id, workflow and input again give the session that exists."""
+        """Queue a session for a worker. The same id, workflow and input again give the session that exists.
+
+        One with a higher `priority` is taken first, each time that it is ready. Until `start_at`, it is waiting.
+        """
+        check_turn(priority, start_at)
+        if priority:
+            as_queue(self._store, "priority")
+        later = start_at.astimezone(UTC) if start_at and start_at > self._log.clock.now() else None
         if not isinstance(workflow_name, str) or not workflow_name or not workflow_name.isprintable():
             raise InvalidInput(f"start takes a workflow's name, not {workflow_name!r:.80}.")
         try:
@@ -109,7 +120,8 @@ class Sessions:
         except StateError as error:
             raise InvalidInput(error.message) from error
         journal = new_journal(self._log, workflow_name, session_id, checked_metadata(metadata), Cursor())
-        journal.emit(ev.WorkflowStarted(workflow_name, data, sent_shape(input), journal.info.metadata))
+        shape, labels = sent_shape(input), journal.info.metadata
+        journal.emit(ev.WorkflowStarted(workflow_name, data, shape, labels, priority=priority, start_at=later))
         new = journal.as_new_session("queued")
         try:
             unwrap(await self._store.create([new]))

@@ -103,7 +103,7 @@ class Bench:
             await self._end_children(child.id)
 
     async def _create(self, id: str, baseline: StoredLog) -> SessionInfo:
-        started = replace(baseline.events[0].payload, parent=None, trial_of=baseline.info.id)
+        started = replace(baseline.events[0].payload, parent=None, start_at=None, trial_of=baseline.info.id)
         journal = new_journal(self.into.log, baseline.info.workflow, id, baseline.info.metadata, Cursor())
         journal.emit(started)
         opening = [event.payload for event in baseline.events[1:3]]

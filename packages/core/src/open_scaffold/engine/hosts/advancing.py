@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -28,10 +28,11 @@ async def advance(
     session_id: str,
     draining: Callable[[], bool],
     place: Place | None,
+    per: Mapping[str, int] | None = None,
 ) -> None:
     # Only a `place` sends children this way, so other callers are spared the read.
     workflow, parent = await _descend(resources, workflow, session_id) if place else (workflow, None)
-    policy = RunPolicy(must_exist=True, revives=False, waits_for_timers=False, parent=parent, place=place)
+    policy = RunPolicy(must_exist=True, revives=False, waits_for_timers=False, parent=parent, place=place, per=per)
     if parent is not None:  # The crashes of a family are counted by the session at its top.
         return await _run(resources, workflow, session_id, attrs.evolve(policy, draining=draining))
     counts: list[int] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Any, Protocol
@@ -14,10 +14,11 @@ from anyio.abc import TaskGroup
 from open_scaffold.concurrency.tasks import Wakeup, task_group
 from open_scaffold.domain.definitions.checks import check_count
 from open_scaffold.domain.definitions.workflows import Workflow, workflows_by_name
-from open_scaffold.domain.errors import ScaffoldError, SessionBusy, SessionNotFound
+from open_scaffold.domain.errors import DefinitionError, ScaffoldError, SessionBusy, SessionNotFound
 from open_scaffold.domain.events import Event
 from open_scaffold.domain.session import SessionInfo
 from open_scaffold.engine.live.resources import Resources
+from open_scaffold.services.queue import as_queue
 from open_scaffold.services.results import unwrap
 
 logger = logging.getLogger("open_scaffold")
@@ -37,14 +38,21 @@ class Advance(Protocol):
 
 class Worker:
     def __init__(
-        self, resources: Resources, advance: Advance, workflows: Iterable[Workflow[Any]], concurrency: int
+        self,
+        resources: Resources,
+        advance: Advance,
+        workflows: Iterable[Workflow[Any]],
+        concurrency: int,
+        per: Mapping[str, int],
     ) -> None:
         check_count("The worker", "concurrency", concurrency)
         self._resources = resources
         self._run = advance
         self._workflows = workflows_by_name(workflows)
         self._concurrency = concurrency
-        self._active: set[str] = set()
+        self._per = per
+        self._queue = as_queue(resources.log.store, "per") if per else None
+        self._active: dict[str, SessionInfo] = {}
         self._retry_after: dict[str, float] = {}
         """Until when to leave alone each session that this worker could not run."""
         self._draining = False
@@ -77,11 +85,18 @@ class Worker:
         resources, now = self._resources, anyio.current_time()
         self._retry_after = {id: until for id, until in self._retry_after.items() if until > now}
         limit = self._concurrency + len(self._retry_after)
-        ready = unwrap(await resources.log.store.ready(self._workflows.keys(), resources.log.clock.now(), limit))
+        asked = self._workflows.keys(), resources.log.clock.now(), limit
+        if self._queue is None:
+            ready = unwrap(await resources.log.store.ready(*asked))
+        else:
+            held = [*self._active.values()]
+            ready = unwrap(await self._queue.ready_within(*asked, self._per, held, self._retry_after.keys()))
         for info in ready.sessions:
             free = len(self._active) < self._concurrency and not self._draining
             if free and info.id not in self._active and info.id not in self._retry_after:
-                self._active.add(info.id)
+                self._active[info.id] = info
+                if self._per:  # That may fill a tenant, behind whose queue others wait.
+                    self._wakeup.set()
                 tasks.start_soon(self._advance, info)
         return ready.next_wake_at
 
@@ -94,7 +109,7 @@ class Worker:
             logger.warning("Session %s of %r cannot be run for now: %s", info.id, info.workflow, error)
             self._retry_after[info.id] = anyio.current_time() + (_AFTER_FAULT if error.retryable else _AFTER_REFUSAL)
         finally:
-            self._active.discard(info.id)
+            del self._active[info.id]
             self._wakeup.set()
             if self._draining and not self._active:
                 self._drained.set()
@@ -108,11 +123,26 @@ class Worker:
             self._wakeup.set()
 
 
+def checked_limits(per: Mapping[str, int] | None) -> dict[str, int]:
+    if not isinstance(per, Mapping | None) or not all(isinstance(key, str) and key for key in per or ()):
+        raise DefinitionError(
+            f"The worker: per takes metadata keys and limits, as in {{'tenant': 2}}, not {per!r:.80}."
+        )
+    for key, limit in (per or {}).items():
+        check_count("The worker", f"per[{key!r}]", limit)
+    return dict(per or {})
+
+
 @asynccontextmanager
 async def working(
-    resources: Resources, advance: Advance, workflows: Iterable[Workflow[Any]], concurrency: int, grace: float | None
+    resources: Resources,
+    advance: Advance,
+    workflows: Iterable[Workflow[Any]],
+    concurrency: int,
+    grace: float | None,
+    per: Mapping[str, int],
 ) -> AsyncIterator[Worker]:
-    worker = Worker(resources, advance, workflows, concurrency)
+    worker = Worker(resources, advance, workflows, concurrency, per)
     unsubscribe = resources.log.bus.subscribe(None, worker._on_bus)
     try:
         async with task_group() as tasks:

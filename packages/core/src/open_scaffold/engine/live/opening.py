@@ -29,7 +29,7 @@ from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.state import Known, dump_state, load_state, produce, to_json
 from open_scaffold.domain.values import load_input, store_input
 from open_scaffold.engine.live.resources import Resources
-from open_scaffold.engine.live.session import RunRequest, Session
+from open_scaffold.engine.live.session import RunPolicy, RunRequest, Session
 from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.engine.log.journal import Journal
 from open_scaffold.engine.log.new_sessions import checked_metadata, new_journal
@@ -72,10 +72,12 @@ async def _open_stored(resources: Resources, request: RunRequest, info: SessionI
         raise CannotResume(f"Session {info.id} is a backtest's trial. To go on with it, run that backtest again.")
     if info.parent and request.policy.parent is None and (await resources.log.store.get(info.parent)).value_or(None):
         raise InvalidInput(f"Session {info.id} is a child of {info.parent}. Resume that one.")
+    if first.payload.start_at and info.version is None and info.status not in FINAL and request.policy.waits_for_timers:
+        await resources.log.clock.sleep_until(first.payload.start_at)
     if info.status in FINAL:
         journal = Journal(resources.log, info, (await resources.log.history.load(CURSOR, info))[0])
     else:
-        journal = await _acquire(resources, info, patient=request.policy.revives)
+        journal = await _acquire(resources, info, request.policy)
     try:
         session = Session(resources, workflow, journal, request.policy)
         cursor = journal.cursor
@@ -153,12 +155,12 @@ async def check_children(resources: Resources, workflow: Workflow[Any], info: Se
                 raise CannotResume(f"In child {code.name!r} ({child.id}): {error.message}") from error
 
 
-async def _acquire(resources: Resources, info: SessionInfo, *, patient: bool) -> Journal:
+async def _acquire(resources: Resources, info: SessionInfo, policy: RunPolicy) -> Journal:
     """A worker is not patient: it hears when the session is free again."""
-    give_up = time.monotonic() + _BRIEF_HOLD * patient
+    give_up = time.monotonic() + _BRIEF_HOLD * policy.revives
     while True:
         try:
-            return await Journal.acquire(resources.log, info.id)
+            return await Journal.acquire(resources.log, info.id, policy.per)
         except SessionBusy:
             status = unwrap(await resources.log.store.get(info.id)).status
             if status == "running" or info.id in resources.log.running or time.monotonic() > give_up:

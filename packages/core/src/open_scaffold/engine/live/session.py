@@ -62,6 +62,8 @@ class RunPolicy:
     opened: Callable[[str, int], None] = lambda session_id, position: None
     """Told the session's id, and the position from which its events concern this run."""
     committed: Callable[[list[ev.Event]], None] = lambda events: None
+    per: Mapping[str, int] | None = None
+    """A worker's limits for each value of a metadata key."""
     parent: Session | None = None
     place: Place | None = None
     admits_suspect: Callable[[int], bool] | None = None

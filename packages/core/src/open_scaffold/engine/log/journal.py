@@ -23,7 +23,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -44,6 +44,7 @@ from open_scaffold.engine.machine.fold import fold
 from open_scaffold.engine.machine.letters import events_for
 from open_scaffold.services.bus import EventBus
 from open_scaffold.services.clock import Clock
+from open_scaffold.services.queue import as_queue
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import EventStore, Lease, NewSession
 
@@ -87,9 +88,10 @@ class Journal:
         self._taken: list[str] = []
 
     @classmethod
-    async def acquire(cls, log: Log, session_id: str) -> Journal:
+    async def acquire(cls, log: Log, session_id: str, per: Mapping[str, int] | None = None) -> Journal:
         with anyio.CancelScope(shield=True):
-            lease = unwrap(await log.store.acquire(session_id))
+            asked = as_queue(log.store, "per").acquire_within(session_id, per) if per else log.store.acquire(session_id)
+            lease = unwrap(await asked)
         try:
             info = unwrap(await log.store.get(session_id))
             loaded = await log.recent.load(log.history, info, leased=True)
@@ -195,6 +197,7 @@ def summarise(
         wake_at=cursor.wake_at if waiting else None,
         error=cursor.error,
         style=cursor.style,
+        priority=cursor.priority,
         signals=cursor.awaited_signals if waiting else [],
     )
 

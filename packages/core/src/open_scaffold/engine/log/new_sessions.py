@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
 
 MAX_SESSION_ID = 200
+MAX_PRIORITY = 1_000_000_000
 MAX_METADATA_KEYS = 1_000
 MAX_METADATA_BYTES = 1024**2
 
@@ -25,6 +27,16 @@ def check_session_id(session_id: object) -> str:
     if "/" in session_id or session_id in (".", ".."):
         raise InvalidInput(f"A session id is one part of a URL, so {session_id!r} cannot be one. Use ':' or '-'.")
     return session_id
+
+
+def check_turn(priority: object, start_at: object) -> None:
+    if type(priority) is not int or abs(priority) > MAX_PRIORITY:
+        raise InvalidInput(
+            f"priority is a whole number from -{MAX_PRIORITY:,} to {MAX_PRIORITY:,}, not {priority!r:.80}."
+        )
+    if start_at is not None and not (isinstance(start_at, datetime) and start_at.utcoffset() is not None):
+        fix = "such as datetime.now(UTC) + timedelta(hours=1)"
+        raise InvalidInput(f"start_at takes a datetime with a time zone, {fix}; not {start_at!r:.80}.")
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None, what: str = "the metadata") -> dict[str, Any]:

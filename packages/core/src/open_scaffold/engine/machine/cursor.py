@@ -95,6 +95,9 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     parent: str | None = None
     input: Any = None
     style: Style = "phases"
+    priority: int = 0
+    start_at: datetime | None = None
+    """None once it has started."""
     version: int | None = None
     state_version: int | None = None
     """None until there is a state. It runs ahead of `version` between a migration's two events."""
@@ -147,7 +150,7 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     @property
     def waiting(self) -> bool:
         """Only an answer, a signal, a message or a timer can move it on."""
-        if self.backoff is not None:
+        if self.backoff is not None or self.start_at is not None:
             return True
         if self.round.active:
             return all(call.held or call.wake_at is not None for call in self.calls.values())
@@ -186,7 +189,7 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     @property
     def wake_at(self) -> datetime | None:
         times = (self.timer, self.deadline, *(call.wake_at for call in self.timed_calls))
-        return self.backoff or min(filter(None, times), default=None)
+        return self.backoff or self.start_at or min(filter(None, times), default=None)
 
     def family(self, call: Call) -> Iterator[Call]:
         """A call, and all the open calls below it."""

@@ -291,7 +291,8 @@ class Interpreter:
             session.emit(Decision(ev.WorkflowPaused()))
         if journal.cursor.stopped and session.policy.revives:
             session.emit(Decision(ev.WorkflowResumed()))
-        admitted = not journal.cursor.stopped and self._get_past_crashes()
+        is_early = journal.cursor.start_at is not None and journal.cursor.start_at > session.log.clock.now()
+        admitted = not (journal.cursor.stopped or is_early) and self._get_past_crashes()
         for decision in opening if admitted else ():
             session.emit(decision)
         await self._commit("running" if admitted else "queued")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql.driver import Database, Statement
-from open_scaffold.layers.sql.schema import HAS_LETTERS, QUEUED, TIMED
 from open_scaffold.services.store import SessionQuery
 
 SUMMARY = "id, workflow, status, length, info"
@@ -82,28 +81,6 @@ def page(database: Database, query: SessionQuery, before: tuple[int, int] | None
     ] or [select("TRUE")]
 
 
-def ready(database: Database, workflow: str, now: int, limit: int) -> list[Statement]:
-    """Rows of (ready since, log, *SUMMARY), from one statement for each reason to run."""
-
-    def select(since: str, condition: str, *values: object) -> Statement:
-        return Statement(
-            f"SELECT {since}, log, {SUMMARY} FROM sessions WHERE {condition} AND NOT {database.leased}"
-            f" ORDER BY {since}, log LIMIT ?",
-            (*values, limit),
-        )
-
-    return [
-        select("updated_at", f"workflow = ? AND {QUEUED}", workflow),
-        select("updated_at", f"workflow = ? AND {HAS_LETTERS}", workflow),
-        select("wake_at", f"workflow = ? AND {TIMED} AND wake_at <= ?", workflow, now),
-        # `|| ''` keeps the planner off the index of all the workflow's sessions: far fewer are running.
-        select("updated_at", "workflow || '' = ? AND status = 'running' AND parent IS NULL", workflow),
-    ]
-
-
-def next_timer(database: Database, workflow: str, now: int) -> Statement:
-    return Statement(
-        f"SELECT wake_at FROM sessions WHERE workflow = ? AND {TIMED} AND wake_at > ? AND NOT {database.leased}"
-        " ORDER BY wake_at LIMIT 1",
-        (workflow, now),
-    )
+def holds_a_place(database: Database) -> str:
+    # `|| ''` keeps the planner on the index by owner, which holds only what is leased.
+    return f"owner > '' AND parent || '' IS NULL AND {database.leased}"

@@ -8,7 +8,7 @@ from __future__ import annotations
 import builtins
 import itertools
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -19,9 +19,11 @@ from open_scaffold.domain.events import Event
 from open_scaffold.domain.session import FINAL, Letter, SessionInfo
 from open_scaffold.layers import store_rules as rules
 from open_scaffold.layers import stored_form
+from open_scaffold.layers.places import Places, limits_on
 from open_scaffold.layers.sql import queries, writes
-from open_scaffold.layers.sql.driver import Batch, Database, Rows
+from open_scaffold.layers.sql.driver import Batch, Database, Rows, Statement
 from open_scaffold.layers.sql.packing import unpack
+from open_scaffold.layers.sql.queue import due_sessions
 from open_scaffold.layers.sql.summaries import Summaries
 from open_scaffold.layers.sql.tail import Tail
 from open_scaffold.layers.store_rules import as_result
@@ -67,8 +69,19 @@ class EventStoreLive:
 
     @as_result
     async def acquire(self, session_id: str) -> Lease:
+        return await self._acquire(session_id, {})
+
+    @as_result
+    async def acquire_within(self, session_id: str, per: Mapping[str, int]) -> Lease:
+        """Like `acquire`, but refused while `per` has no place for the session."""
+        info = await self._summaries.of(await self._columns(session_id, queries.SUMMARY), leased=False)
+        return await self._acquire(session_id, limits_on(info, per))
+
+    async def _acquire(self, session_id: str, limits: Mapping[str, int]) -> Lease:
         database = self._database
-        if rows := await database.write(writes.acquire(database, session_id), undo=writes.disown(database, session_id)):
+        if rows := await database.write(
+            writes.acquire(database, session_id, limits), undo=writes.disown(database, session_id)
+        ):
             self._tails.pop(session_id, None)
             return Lease(session_id, rows[0][0])
         await self._columns(session_id, "log")
@@ -138,15 +151,29 @@ class EventStoreLive:
 
     @as_result
     async def ready(self, workflows: Collection[str], now: datetime, limit: int) -> Ready:
-        database, cutoff = self._database, stored_form.microseconds(now)
-        found = await database.read(
-            *(queries.next_timer(database, workflow, cutoff) for workflow in workflows),
-            *(statement for workflow in workflows for statement in queries.ready(database, workflow, cutoff, limit)),
-        )
-        timers = [wake_at for (wake_at,) in itertools.chain(*found[: len(workflows)])]
-        due = {log: summary for _, log, *summary in sorted(itertools.chain(*found[len(workflows) :]))}
-        sessions = await self._infos((False, summary) for summary in itertools.islice(due.values(), limit))
-        return Ready(sessions, stored_form.moment_at(min(timers)) if timers else None)
+        return await self._ready(workflows, now, limit, Places({}, ()))
+
+    @as_result
+    async def ready_within(
+        self,
+        workflows: Collection[str],
+        now: datetime,
+        limit: int,
+        per: Mapping[str, int],
+        held: Sequence[SessionInfo],
+        passed_over: Collection[str],
+    ) -> Ready:
+        """Like `ready`, but only as many sessions as `per` has places for."""
+        sql = f"SELECT {queries.SUMMARY} FROM sessions WHERE {queries.holds_a_place(self._database)}"
+        [rows] = await self._database.read(Statement(sql))
+        holders = await self._infos((True, summary) for summary in rows)
+        return await self._ready(workflows, now, limit, Places(per, [*holders, *held], passed_over))
+
+    async def _ready(self, workflows: Collection[str], now: datetime, limit: int, places: Places) -> Ready:
+        cutoff = stored_form.microseconds(now)
+        due, timer = await due_sessions(self._database, workflows, cutoff, limit, sorted(places.full))
+        sessions = [info for info in await self._infos((False, summary) for summary in due) if places.take(info)]
+        return Ready(sessions, None if timer is None else stored_form.moment_at(timer))
 
     @as_result
     async def post(self, session_id: str, letter: Letter) -> bool:

@@ -5,7 +5,7 @@ driver runs an upgrade as one transaction when it opens the database, so a crash
 """
 
 from open_scaffold.domain.errors import FormatError
-from open_scaffold.layers.sql.schema import ColumnTypes
+from open_scaffold.layers.sql.schema import QUEUED, TIMED, ColumnTypes
 
 FORMAT_VERSION = 2
 FORMAT_TABLE = "open_scaffold_format"
@@ -30,6 +30,14 @@ def _changes(types: ColumnTypes) -> dict[int, list[str]]:
             # later one has written. The constraint's name is what its error shows.
             "ALTER TABLE sessions ADD COLUMN claimed_epoch BIGINT"
             " CONSTRAINT upgrade_open_scaffold_to_run_this_session CHECK (claimed_epoch = epoch)",
+            # `queue.py` explains these.
+            "ALTER TABLE sessions ADD COLUMN priority BIGINT NOT NULL DEFAULT 0",
+            f"ALTER TABLE sessions ADD COLUMN lane {types.text} NOT NULL DEFAULT ''",
+            "DROP INDEX sessions_queued",
+            "CREATE INDEX sessions_queued ON sessions (workflow, status, lane, priority DESC, updated_at, log)"
+            f" WHERE {QUEUED}",
+            "CREATE INDEX sessions_timed_with_priority ON sessions (workflow, status, wake_at)"
+            f" WHERE {TIMED} AND priority <> 0",
         ],
     }
 

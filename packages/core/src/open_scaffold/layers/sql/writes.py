@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from anyio.lowlevel import checkpoint
 
@@ -36,11 +37,11 @@ async def create(new: NewSession, owner: str | None) -> list[Statement]:
     info, shared = new.info, rules.shared_length(new)
     # Epochs start from the time, so a lease on a deleted session never fits a later one with the same id.
     epoch = time.time_ns() // 1000
-    identity = (info.id, info.workflow, info.parent, microseconds(info.created_at))
+    identity = (info.id, info.workflow, info.parent, microseconds(info.created_at), info.priority)
     statements = [
         Statement(
-            "INSERT INTO sessions (id, workflow, parent, created_at, shared, owner, epoch, claimed_epoch,"
-            " status, length, updated_at, wake_at, info) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            "INSERT INTO sessions (id, workflow, parent, created_at, priority, shared, owner, epoch, claimed_epoch,"
+            " status, length, updated_at, wake_at, info) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (id) DO NOTHING RETURNING epoch",
             (*identity, shared, owner, epoch, epoch, *_summary(info)),
             guard=True,
@@ -80,12 +81,18 @@ async def begin(database: Database, new: NewSession) -> Batch:
     return Batch(await create(new, database.owner), [new.info.id], _epoch(database, new.info.id))
 
 
-def acquire(database: Database, session_id: str) -> Batch:
+def acquire(database: Database, session_id: str, limits: Mapping[str, int]) -> Batch:
+    """`limits` has, for each label, how many sessions that bear it may be leased."""
+    has_place = (
+        f" AND (SELECT COUNT(*) FROM sessions WHERE {queries.holds_a_place(database)}"
+        " AND (SELECT COUNT(*) FROM labels WHERE labels.log = sessions.log AND label || '' = ?) > 0) < ?"
+    )
     sql = (
         "UPDATE sessions SET owner = ?, epoch = epoch + 1, claimed_epoch = epoch + 1"
-        f" WHERE id = ? AND NOT {database.leased} RETURNING epoch"
+        f" WHERE id = ? AND NOT {database.leased}{has_place * len(limits)} RETURNING epoch"
     )
-    return Batch([Statement(sql, (database.owner, session_id), guard=True)], [session_id], _epoch(database, session_id))
+    take = Statement(sql, (database.owner, session_id, *itertools.chain(*limits.items())), guard=True)
+    return Batch([take], [session_id], _epoch(database, session_id), in_turn=bool(limits))
 
 
 def _epoch(database: Database, session_id: str) -> Statement:

@@ -12,6 +12,7 @@ from open_scaffold.engine.machine.rules.functions import reopen
 
 
 def on_started(cursor: Cursor, started: ev.WorkflowStarted, event_id: str) -> Cursor:
+    cursor = replace(cursor, priority=started.priority, start_at=started.start_at)
     return replace(
         cursor, origin=ids.writer_of(event_id), parent=started.parent, input=started.input, style=started.style
     )
@@ -19,7 +20,7 @@ def on_started(cursor: Cursor, started: ev.WorkflowStarted, event_id: str) -> Cu
 
 def on_configured(cursor: Cursor, config: ev.WorkflowConfigured, _: str) -> Cursor:
     cursor = replace(cursor, version=config.version, budget=config.budget, granted=config.granted, fields=config.fields)
-    cursor = replace(cursor, style=config.style)
+    cursor = replace(cursor, style=config.style, start_at=None)
     if cursor.state_version is not None:
         cursor = replace(cursor, state_version=config.version)
     if cursor.entering or cursor.phase is None:
