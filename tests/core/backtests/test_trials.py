@@ -95,3 +95,28 @@ async def test_a_chat_gets_its_messages_again(runtime, model):
     assert ((await backtest(flow, runtime=runtime)).trials[0].outcome, model.asked) == ("same", [])
     (trial,) = (await backtest(flow, runtime=runtime, model="fake:other")).trials
     assert (trial.outcome, model.asked) == ("changed", ["host", "host"])
+
+
+async def test_a_chat_that_was_run_with_an_input_gets_it_once(runtime, model):
+    flow = chat("talk", agent("host", model="fake:m"))
+    await run(flow, "hello", runtime=runtime)
+    model.asked.clear()
+    assert ((await backtest(flow, runtime=runtime)).trials[0].outcome, model.asked) == ("same", [])
+    await backtest(flow, runtime=runtime, model="fake:other")
+    assert model.asked == ["host"]
+
+
+async def test_a_call_that_a_new_check_makes_can_be_allowed(runtime):
+    looked_up = []
+
+    async def look_up(text: str):
+        looked_up.append(text)
+
+    async def check(output):
+        await context().call(look_up, output)
+
+    old, new = (one_phase(run=agent("host", model="fake:m", prompt="Go.", check=each)) for each in (None, check))
+    await run(old, runtime=runtime)
+    assert ((await backtest(new, runtime=runtime)).trials[0].outcome, looked_up) == ("blocked", [])
+    await backtest(new, runtime=runtime, allow=["look_up"])
+    assert looked_up == ["GO."]

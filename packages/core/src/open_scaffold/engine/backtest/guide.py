@@ -33,6 +33,7 @@ from open_scaffold.engine.backtest.memory import (
     Unfinished,
     asked_at,
     digest,
+    is_start_input,
     progress_of,
     question_key,
     question_name,
@@ -130,7 +131,8 @@ class TrialGuide:
         arrivals, patches = memory.arrivals.get(path, []), memory.patches.get(path, [])
         if (arrivals or patches) and session.opened_at > 1:  # It is being resumed, and has had some of them.
             async for page in session.log.history.pages(session.id, 0, session.opened_at):
-                arrivals = arrivals[sum(_is_arrival(event.payload) for event in page) :]
+                sent = (event.payload for event in page if not is_start_input(session.cursor, event.payload))
+                arrivals = arrivals[sum(map(_is_arrival, sent)) :]
                 patches = patches[sum(_is_fork_patch(event.payload) for event in page) :]
         track = self.tracks[session.id] = _Track(
             session, calls, path, memory, arrivals[::-1], patches[::-1], is_past_end

@@ -340,7 +340,8 @@ class _Reading:
             case ev.StateUpdated(source="signal") | ev.SignalDropped() if cursor.signals:
                 arrivals.append(arrival(ev.SignalReceived(cursor.signals[0])))
             case ev.StateUpdated(source="message"):
-                arrivals.append(arrival(cursor.messages[0]))
+                if not is_start_input(cursor, cursor.messages[0]):
+                    arrivals.append(arrival(cursor.messages[0]))
             case ev.AgentJoined() if isinstance(call, AgentCall):
                 arrivals.append(arrival(cursor.messages[0], turn=call.turn))
             case ev.InputWithdrawn(child_position=None):
@@ -380,6 +381,11 @@ class _Reading:
 
 def _is_unbegun(call: AgentCall | QuestionCall) -> bool:
     return call.question is None if isinstance(call, QuestionCall) else call.prompt is None and call.turn == 1
+
+
+def is_start_input(cursor: Cursor, payload: ev.Payload) -> bool:
+    """A chat's input is its first message, which a trial makes for itself."""
+    return cursor.input is not None and isinstance(payload, ev.InputMessage) and payload.id == "input"
 
 
 def asked_at(cursor: Cursor, question: ev.InputRequested) -> str:

@@ -94,7 +94,8 @@ def definitions_in(workflows: Iterable[Workflow[Any]]) -> Iterator[Any]:
 def _hides_names(definition: Any) -> bool:
     tools = getattr(definition, "tools", ())
     is_function = isinstance(definition, Workflow) and definition.style == "function"
-    return is_function or callable(tools) or not all(isinstance(tool, Tool) for tool in tools)
+    has_check = getattr(definition, "check", None) is not None  # It may make durable calls.
+    return is_function or has_check or callable(tools) or not all(isinstance(tool, Tool) for tool in tools)
 
 
 class Purse:
