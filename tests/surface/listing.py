@@ -37,7 +37,7 @@ OPAQUE = {
     "Workflow": ["check_input", "check_state"],
     **{name: [] for name in ("Agent", "Phase", "Step", "Subflow", "Tool")},
 }
-HANDED = {"App", "Client", "Context", "Execution", "Sessions", *OPAQUE}
+HANDED = {"App", "Client", "Context", "Execution", "Sessions", "SyncRuntime", *OPAQUE}
 
 
 def parameters(name, function):

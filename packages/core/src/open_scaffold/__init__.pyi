@@ -103,3 +103,7 @@ from .services.provider import Provider as Provider
 from .services.recorder import ProviderRecorder as ProviderRecorder
 from .services.store import EventStore as EventStore
 from .services.store import StateSnapshotStore as StateSnapshotStore
+from .sync import SyncRuntime as SyncRuntime
+from .sync import open_runtime_sync as open_runtime_sync
+from .sync import resume_sync as resume_sync
+from .sync import run_sync as run_sync

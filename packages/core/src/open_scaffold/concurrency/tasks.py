@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -80,3 +81,24 @@ async def task_group() -> AsyncIterator[TaskGroup]:
         raise error  # outside the handler, so that the group is not chained on as its context
     finally:
         del error
+
+
+@asynccontextmanager
+async def lasting_task_group() -> AsyncIterator[TaskGroup]:
+    """A `task_group` that may outlast the task that opened it, as each cell of a notebook is a task of its own.
+
+    anyio ends the group's tasks for whoever leaves it, and only then refuses to leave another task's cancel scope.
+    Once that task has ended, its scope has nothing left to cancel, so the refusal is dropped.
+    """
+    opener, already_handled = anyio.get_current_task(), None
+    try:
+        async with task_group() as tasks:
+            yield tasks
+            already_handled = sys.exception()
+        return
+    except RuntimeError as refusal:
+        if opener in anyio.get_running_tasks():
+            raise
+        hidden = refusal.__context__
+    if hidden is not None and hidden is not already_handled:
+        raise hidden.exceptions[0] if isinstance(hidden, BaseExceptionGroup) else hidden

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from open_scaffold.concurrency.tasks import task_group
+from open_scaffold.concurrency.tasks import lasting_task_group
 from open_scaffold.domain.definitions.checks import Duration, seconds
 from open_scaffold.domain.errors import ConfigError
 from open_scaffold.engine.models.ignored_text import IgnoredText
@@ -95,7 +95,7 @@ async def open_runtime(
         waited = seconds("open_runtime", "lock_timeout", lock_timeout)
         opened = await stack.enter_async_context(open_database(database, lock_timeout=waited, read_only=read_only))
         stack.push_async_callback(_close, registry, services)
-        tasks = await stack.enter_async_context(task_group())
+        tasks = await stack.enter_async_context(lasting_task_group())
         runtime = Runtime(
             store=EventStoreLive(opened) if store is None else store,
             bus=EventBusLive() if bus is None else bus,

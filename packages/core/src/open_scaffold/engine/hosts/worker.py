@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import anyio
 from anyio.abc import TaskGroup
 
-from open_scaffold.concurrency.tasks import Wakeup, task_group
+from open_scaffold.concurrency.tasks import Wakeup, lasting_task_group, task_group
 from open_scaffold.domain.definitions.checks import check_count
 from open_scaffold.domain.definitions.workflows import Workflow, workflows_by_name
 from open_scaffold.domain.errors import DefinitionError, ScaffoldError, SessionBusy, SessionNotFound
@@ -145,7 +145,7 @@ async def working(
     worker = Worker(resources, advance, workflows, concurrency, per)
     unsubscribe = resources.log.bus.subscribe(None, worker._on_bus)
     try:
-        async with task_group() as tasks:
+        async with lasting_task_group() as tasks:
             tasks.start_soon(worker._claim_forever, tasks)
             yield worker
             with anyio.move_on_after(grace):
