@@ -98,7 +98,7 @@ class Backtest:
     async def _check_baseline(self, is_first: bool, number: int, id: str) -> None:
         """Before any model is paid, every score is tried on every baseline."""
         # No backtest has copied the session there, so this is the source under a name that its address did not betray.
-        if is_first and (await self.bench.into.log.store.get(id)).value_or(None):
+        if is_first and (await self.bench.into.log.store.get(id)).value_or(None) is not None:
             raise InvalidInput(f"{INTO_IS_SOURCE} It has session {id} already.")
         if (baseline := await self._baselines.read(id)) is None:
             return
