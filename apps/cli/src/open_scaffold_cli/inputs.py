@@ -12,7 +12,7 @@ from open_scaffold import InvalidInput, Workflow
 from open_scaffold_cli.files import DATA_SUFFIXES, json_or_text, parse_data, read_argument
 
 
-def read_input(workflow: Workflow[Any], text: str | None, file: Path | None) -> Any:
+def read_input(workflow: Workflow[Any] | None, text: str | None, file: Path | None) -> Any:
     if text is not None and file is not None:
         raise InvalidInput("Give --input or --input-file, not both.")
     if file is None:
@@ -25,8 +25,10 @@ def read_input(workflow: Workflow[Any], text: str | None, file: Path | None) -> 
     return text if _takes_text(workflow) and not isinstance(value, str) else value
 
 
-def _takes_text(workflow: Workflow[Any]) -> bool:
+def _takes_text(workflow: Workflow[Any] | None) -> bool:
     """With no declared type, `start=assign(field)` takes text if that field holds text."""
+    if workflow is None:
+        return False
     if workflow.style == "chat":
         return True
     if workflow.input is not Any:

@@ -23,6 +23,7 @@ _SECTIONS = {
         "run": ("running:run", "Run a workflow, with a live view."),
         "chat": ("running:chat", "Talk to a chat. Ctrl-C stops a reply."),
         "resume": ("running:resume", "Continue a stored session."),
+        "start": ("queueing:start", "Queue a session for a worker."),
         "worker": ("serving:worker", "Run sessions as they become ready."),
         "serve": ("serving:serve", "Serve the inspector and the HTTP API, with a worker."),
     },

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from open_scaffold import Mode, care
+from open_scaffold import InvalidInput, Mode, care
 
 Database = Annotated[
     str | None,
@@ -36,6 +36,13 @@ Recordings = Annotated[
 ]
 SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or a unique prefix of it.")]
 Target = Annotated[str, typer.Argument(metavar="TARGET", help="file.py, file.py:name or package.module:name.")]
+
+
+def pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    for each in given or []:
+        if not all(each.partition("=")):
+            raise InvalidInput(f"{option} takes NAME=VALUE here, not {each!r}.")
+    return dict(each.split("=", 1) for each in given or [])
 
 
 def command_line(*words: object, **options: object) -> str:

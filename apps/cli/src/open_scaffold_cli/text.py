@@ -66,6 +66,10 @@ def usage_text(usage: Usage | None) -> str:
     return joined(count(usage.tokens, "token"), "" if usage.usd is None else f"${usage.usd:.4f}")
 
 
+def untaken_text(nearest: str | None) -> str:
+    return f"No worker has taken this workflow yet.{f' Did you mean {nearest!r}?' if nearest else ''}"
+
+
 def joined(*parts: str) -> str:
     return " · ".join(part for part in parts if part)
 

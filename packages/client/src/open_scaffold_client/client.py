@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +112,8 @@ class Client:
         *,
         session_id: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        priority: int = 0,
+        start_at: datetime | None = None,
     ) -> SessionInfo:
         """Queue a session. With a `session_id`, it is safe to call again after a lost connection."""
         body = {
@@ -120,6 +122,11 @@ class Client:
             "sessionId": session_id,
             "metadata": plain(metadata, "the metadata"),
         }
+        # An older server refuses fields that it does not know, so these go only where they are used.
+        if priority != 0:
+            body["priority"] = priority
+        if start_at is not None:
+            body["startAt"] = start_at
         return await self._create("/sessions", body)
 
     async def resume(self, id: str) -> SessionInfo:

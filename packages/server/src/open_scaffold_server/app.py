@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -19,7 +19,7 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from open_scaffold import ConfigError, Runtime, ScaffoldError, Workflow, open_runtime
+from open_scaffold import ConfigError, DefinitionError, Runtime, ScaffoldError, Workflow, open_runtime
 from open_scaffold.services import suggest
 from open_scaffold_server.backend import Backend
 from open_scaffold_server.failures import error_response
@@ -65,6 +65,7 @@ def create_app(
     allowed_origins: Iterable[str] | str | None = None,
     database: str | os.PathLike[str] | None = None,
     concurrency: int = 100,
+    per: Mapping[str, int] | None = None,
     grace: float | timedelta | None = 30,
     **settings: Any,
 ) -> App:
@@ -80,6 +81,8 @@ def create_app(
         allowed_origins: The origins, such as `https://app.example.com`, whose pages may call it. This turns CORS on.
         database: The path or address of the database, as for `open_runtime()`.
         concurrency: How many sessions its worker runs at once.
+        per: Its worker's limits by metadata key, as for `runtime.worker()`. A user that `identify` names cannot set
+            those keys.
         grace: How long the work in flight has to finish when the app stops.
         **settings: Further arguments of `open_runtime()`.
     """
@@ -89,7 +92,10 @@ def create_app(
     given = {name: value for name, value in {"database": database, **settings}.items() if value is not None}
     if runtime is not None and given:
         raise ConfigError(f"Give runtime or {', '.join(given)}, not both: a runtime has its own settings.")
-    backend = Backend(workflows, runtime, given, {"concurrency": concurrency, "grace": grace})
+    # Checked here too, because the worker starts later or not at all, and the keys are guarded either way.
+    if not isinstance(per, Mapping | None) or not all(type(each) is int and each > 0 for each in (per or {}).values()):
+        raise DefinitionError(f"per takes metadata keys and limits of 1 or more, as in {{'tenant': 2}}: {per!r:.80}")
+    backend = Backend(workflows, runtime, given, {"concurrency": concurrency, "per": per, "grace": grace})
     return App(backend, Access.of(token, allowed_hosts, allowed_origins, identify))
 
 

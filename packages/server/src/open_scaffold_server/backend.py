@@ -28,6 +28,7 @@ class Backend:
         worker_settings: Mapping[str, Any],
     ) -> None:
         self.workflows = workflows_by_name(workflows)
+        self.limited_keys = frozenset(worker_settings.get("per") or ())
         self.feeds = Feeds()
         self.outlines = Outlines()
         self._given = runtime

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import attrs
@@ -56,14 +57,25 @@ class Call:
         return info
 
     async def start(
-        self, workflow: str | None, input: Any, id: str | None, metadata: Mapping[str, Any] | None
+        self,
+        workflow: str | None,
+        input: Any,
+        id: str | None,
+        metadata: Mapping[str, Any] | None,
+        *,
+        priority: int = 0,
+        start_at: datetime | None = None,
     ) -> SessionInfo:
         """`sessions.start`, for the caller."""
         name, labels = self.served(workflow), self._labels(metadata)
+        if priority:
+            self.require_token("Setting a priority")
         if self.backend.workflows:
             self.backend.workflows[name].check_input(input)
         try:
-            info = await self.sessions.start(name, input, session_id=id, metadata=labels)
+            info = await self.sessions.start(
+                name, input, session_id=id, metadata=labels, priority=priority, start_at=start_at
+            )
         except SessionExists:
             if self.user is not None and id is not None:
                 await self.reach(id)
@@ -170,6 +182,8 @@ class Call:
     def _labels(self, metadata: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
         if self.has_owners and OWNER in (metadata or ()):
             raise InvalidInput(f"The server sets the metadata's {OWNER!r} to whoever is signed in. Leave it out.")
+        for key in sorted(self.backend.limited_keys.intersection(metadata or ())):
+            self.require_token(f"The server limits sessions by the metadata's {key!r}, so setting it")
         return metadata if self.user is None else {**(metadata or {}), OWNER: self.user}
 
 

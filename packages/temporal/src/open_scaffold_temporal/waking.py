@@ -16,7 +16,7 @@ from datetime import timedelta
 
 import anyio
 from google.protobuf.duration_pb2 import Duration
-from temporalio.api.common.v1 import Payloads, WorkflowType
+from temporalio.api.common.v1 import Payloads, Priority, WorkflowType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import SignalWithStartWorkflowExecutionRequest
 from temporalio.client import Client
@@ -45,7 +45,7 @@ _TIMER_OVERDUE = timedelta(seconds=2)
 _CALL_TIMEOUT = timedelta(seconds=5)
 _CALLS_AT_ONCE = 8
 _HEAD = 4
-"""A session whose turn was lost stays among this many that have waited longest. A backlog only passes through."""
+"""A session whose turn was lost stays among this many at the front of the queue. A backlog only passes through."""
 
 
 @dataclass
@@ -110,7 +110,7 @@ class Waker:
         try:
             offered = await self._runtime.sessions.get(child_id)
             with anyio.move_on_after(_OFFER_STANDS), suppress(RPCError):
-                await self._signal(Turn(workflow, child_id), _reason(offered))
+                await self._signal(Turn(workflow, child_id), _reason(offered), offered.priority)
                 while await self._runtime.sessions.get(child_id) == offered:
                     await changed.wait()
                     changed.clear()
@@ -137,11 +137,11 @@ class Waker:
             raise error
 
     async def _wake(self, info: SessionInfo, wakeup: _Wakeup) -> None:
-        await self._signal(Turn(info.workflow, info.id), f"{wakeup.reason} {wakeup.doubts}")
+        await self._signal(Turn(info.workflow, info.id), f"{wakeup.reason} {wakeup.doubts}", info.priority)
         # The same request again costs little, and counts only if the first was lost or its run is over.
         wakeup.send_at = anyio.current_time() + _RESEND_AFTER
 
-    async def _signal(self, turn: Turn, reason: str) -> None:
+    async def _signal(self, turn: Turn, reason: str, priority: int) -> None:
         """Workers that give one reason send one request id, so an open run hears it once. `start_workflow` has none."""
         client, id = self._client, f"{self._task_queue}/{turn.session_id}"
         request = SignalWithStartWorkflowExecutionRequest(
@@ -154,6 +154,7 @@ class Waker:
             input=Payloads(payloads=await client.data_converter.encode([turn])),
             workflow_task_timeout=Duration(seconds=_WORKFLOW_TASK_TIMEOUT),
             signal_name=WAKE,
+            priority=_temporal_priority(priority),
         )
         async with self._calls:
             await client.workflow_service.signal_with_start_workflow_execution(request, timeout=_CALL_TIMEOUT)
@@ -161,6 +162,11 @@ class Waker:
     def _on_bus(self, session_id: str, events: Sequence[Event]) -> None:
         if not events:
             self._changed.set()
+
+
+def _temporal_priority(priority: int) -> Priority | None:
+    """Temporal's keys go from 1, which is first, to 5, and its default is 3. Activities inherit the key."""
+    return Priority(priority_key=min(max(3 - priority, 1), 5)) if priority else None
 
 
 def _reason(info: SessionInfo) -> str:

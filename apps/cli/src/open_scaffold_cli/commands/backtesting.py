@@ -12,7 +12,7 @@ from open_scaffold_cli import targets
 from open_scaffold_cli.backtest_report import COSTS, print_plan, print_report
 from open_scaffold_cli.files import json_or_text
 from open_scaffold_cli.invoking import DONE, FAILED, command
-from open_scaffold_cli.options import Database, Json, ModeOption, Recordings, Target
+from open_scaffold_cli.options import Database, Json, ModeOption, Recordings, Target, pairs
 from open_scaffold_cli.output import print_json, progress, remark
 from open_scaffold_cli.stored import find_session, open_existing
 from open_scaffold_cli.text import count
@@ -65,8 +65,8 @@ async def backtest(
     loaded = targets.load(target)
     workflow = loaded.only()
     scores = {name: each for given in score or [] for name, each in _scores(given).items()}
-    stand_ins = {name: _function(given) for name, given in _pairs("--stand-in", stand_in).items()}
-    labels = {key: json_or_text(text, f"The value of {key}") for key, text in _pairs("--metadata", metadata).items()}
+    stand_ins = {name: _function(given) for name, given in pairs("--stand-in", stand_in).items()}
+    labels = {key: json_or_text(text, f"The value of {key}") for key, text in pairs("--metadata", metadata).items()}
     filters = {key: each for key, each in {"status": status, "metadata": labels, "limit": limit}.items() if each}
     has_budget = budget_usd is not None or budget_tokens is not None
     settings = targets.runtime_options([loaded], mode=mode, recordings=recordings, database=database, read_only=True)
@@ -128,14 +128,7 @@ async def _selection(runtime: Runtime, prefixes: Several, filters: dict[str, Any
 def _models(given: list[str]) -> str | dict[str, str] | None:
     if len(given) == 1 and "=" not in given[0].partition(":")[0]:
         return given[0]
-    return _pairs("--model", given) or None
-
-
-def _pairs(option: str, given: Several) -> dict[str, str]:
-    for each in given or []:
-        if not all(each.partition("=")):
-            raise InvalidInput(f"{option} takes NAME=VALUE here, not {each!r}.")
-    return dict(each.split("=", 1) for each in given or [])
+    return pairs("--model", given) or None
 
 
 def _scores(target: str) -> dict[str, Any]:

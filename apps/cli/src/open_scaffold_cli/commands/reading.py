@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
@@ -11,6 +11,7 @@ import typer
 
 from open_scaffold import Event, SessionInfo
 from open_scaffold import events as ev
+from open_scaffold.services import untaken_workflows
 from open_scaffold_cli.conversations import history_lines
 from open_scaffold_cli.functions import CallTree, is_function, say_awaited_signals
 from open_scaffold_cli.invoking import command, failed_at, stored_traceback
@@ -20,7 +21,7 @@ from open_scaffold_cli.live.view import View
 from open_scaffold_cli.options import Database, Json, SessionId
 from open_scaffold_cli.output import console, highlighted_json, is_terminal, print_json, print_table, remark, say
 from open_scaffold_cli.stored import PAGE, find_session, is_missing, open_existing, stored_events
-from open_scaffold_cli.text import STATUS_STYLES, ago, brief, count, local_time, short_id, usage_text
+from open_scaffold_cli.text import STATUS_STYLES, ago, brief, count, local_time, short_id, untaken_text, usage_text
 
 _NAME_STYLES = {
     "workflow": "bold",
@@ -51,6 +52,7 @@ async def list_sessions(
       scaffold list --status waiting --workflow blog --json
     """
     found: list[SessionInfo] = []
+    untaken: dict[str, str | None] = {}
     # Before the first run there is no default database, and that is no mistake.
     if database is not None or not is_missing(database):
         async with open_existing(database) as runtime:
@@ -58,12 +60,13 @@ async def list_sessions(
             found = await runtime.sessions.list(
                 status=statuses(status), workflow=workflow, limit=limit + 1, before=last
             )
+            untaken = {} if as_json else await untaken_workflows(runtime.store, found)
     if as_json:
         print_json(found[:limit])
     elif not found:
         remark("No session matches." if status or workflow or before else "No sessions yet. Try: scaffold demo")
     else:
-        print_sessions(found[:limit])
+        print_sessions(found[:limit], untaken)
         if len(found) > limit:
             remark((f"There are more. Add: --before {short_id(found[limit - 1].id)}", "dim"))
 
@@ -91,6 +94,8 @@ async def show(
             return
         has_phases = not await is_function(runtime, info)
         calls, troubles = CallTree(), {}
+        for nearest in (await untaken_workflows(runtime.store, [info])).values():
+            troubles["worker"] = (untaken_text(nearest), "yellow")
         start = max(position - PAGE, 0) if has_phases else 0
         async for event in stored_events(runtime, msgspec.structs.replace(info, length=position), start):
             calls.add(event)
@@ -160,7 +165,7 @@ def statuses(given: list[str] | None) -> Any:
     return [status.strip().lower() for each in given for status in each.split(",")] if given else None
 
 
-def print_sessions(sessions: list[SessionInfo]) -> None:
+def print_sessions(sessions: list[SessionInfo], untaken: Mapping[str, str | None] | None = None) -> None:
     rows = [
         (
             short_id(info.id),
@@ -169,7 +174,9 @@ def print_sessions(sessions: list[SessionInfo]) -> None:
             brief(info.phase or "", 20),
             ago(info.updated_at),
             usage_text(info.usage),
-            (brief(_why_stopped(info), 60), "dim"),
+            (brief(untaken_text(untaken[info.workflow])), "yellow")
+            if untaken and info.workflow in untaken and info.status in ("queued", "waiting")
+            else (brief(_why_stopped(info), 60), "dim"),
         )
         for info in sessions
     ]
@@ -207,6 +214,7 @@ def _facts(info: SessionInfo, has_phases: bool) -> Iterator[tuple[str, str | tup
         "phase": has_phases and info.style != "chat" and info.phase,
         "error": info.error and (info.error.get("message", ""), "red"),
         "at": (place := failed_at(info.error)) and (place, "cyan"),
+        "priority": info.priority and str(info.priority),
         "wakes": info.wake_at and local_time(info.wake_at),
         "events": f"{info.length:,}",
         "usage": usage_text(info.usage),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -18,12 +19,18 @@ from open_scaffold_cli.invoking import DONE, WAITING, command
 from open_scaffold_cli.live.interrupts import interruptible
 from open_scaffold_cli.live.story import crash_text, dropped_text
 from open_scaffold_cli.logs import without_failures
-from open_scaffold_cli.options import Database, Model, ModeOption, Recordings, database_address, without_secrets
+from open_scaffold_cli.options import Database, Model, ModeOption, Recordings, database_address, pairs, without_secrets
 from open_scaffold_cli.output import despite_closed_pipe, say
 from open_scaffold_cli.stored import require_database
 from open_scaffold_cli.text import STATUS_STYLES, brief, short_id
 
 Concurrency = Annotated[int, typer.Option(min=1, metavar="N", help="How many sessions run at once.")]
+Per = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY=N", help="At most N run for each value of this metadata key, across workers. It can be repeated."
+    ),
+]
 
 _STOPPED_AT_ONCE = "Stopped at once. The work that was in flight will run again."
 
@@ -32,6 +39,7 @@ _STOPPED_AT_ONCE = "Stopped at once. The work that was in flight will run again.
 async def worker(
     target: Annotated[list[str], typer.Argument(metavar="TARGET", help="A file or module gives all of its workflows.")],
     concurrency: Concurrency = 100,
+    per: Per = None,
     temporal: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run them on this Temporal server, such as localhost:7233.")
     ] = None,
@@ -48,14 +56,21 @@ async def worker(
     Examples:
       scaffold worker flows.py
       scaffold worker app.flows:blog app.flows:triage --concurrency 20
+      scaffold worker flows.py --per tenant=2
     """
     given = {"task_queue": task_queue, "namespace": namespace}
     places: dict[str, Any] = {name: value for name, value in given.items() if value}
     if places and temporal is None:
         raise InvalidInput("--task-queue and --namespace need --temporal ADDRESS.")
+    if per and temporal is not None:
+        raise InvalidInput(
+            "--per does not work with --temporal: Temporal hands the sessions out, and has no limit for each key. "
+            "Leave one of them out."
+        )
+    limits = _limits(per)
     workflows, settings = _load(target, mode=mode, recordings=recordings, model=model, database=database)
 
-    start: Callable[..., AbstractAsyncContextManager[object]] = Runtime.worker
+    start: Callable[..., AbstractAsyncContextManager[object]] = partial(Runtime.worker, per=limits)
     if temporal is not None:
         import open_scaffold_temporal
 
@@ -77,6 +92,7 @@ async def serve(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs SCAFFOLD_TOKEN.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 42069,
     concurrency: Concurrency = 100,
+    per: Per = None,
     mode: ModeOption = None,
     recordings: Recordings = None,
     model: Model = None,
@@ -91,6 +107,9 @@ async def serve(
     """
     import open_scaffold_server
 
+    if per and not target:
+        raise InvalidInput("--per limits a worker, and with no target serve has none. Give it to the workers.")
+    limits = _limits(per)
     workflows, settings = _load(target or [], mode=mode, recordings=recordings, model=model, database=database)
     if not workflows:
         require_database(database)
@@ -107,6 +126,7 @@ async def serve(
             workflows,
             runtime=runtime,
             concurrency=concurrency,
+            per=limits,
             host=host,
             port=port,
             on_ready=announce,
@@ -131,6 +151,14 @@ async def _until_stopped(work: Callable[[Runtime, anyio.Event], Awaitable[None]]
                 await work(runtime, stop)
     _tell(_STOPPED_AT_ONCE if scope.cancelled_caught else "Stopped.")
     return WAITING if scope.cancelled_caught else DONE
+
+
+def _limits(per: list[str] | None) -> dict[str, int]:
+    given = pairs("--per", per)
+    for key, text in given.items():
+        if not re.fullmatch("0*[1-9][0-9]{0,8}", text.strip()):
+            raise InvalidInput(f"--per {key} takes a whole number of 1 or more, such as {key}=2, not {text!r:.80}.")
+    return {key.strip(): int(text) for key, text in given.items()}
 
 
 def _load(names: Sequence[str], **given: Any) -> tuple[list[Workflow[Any]], dict[str, Any]]:

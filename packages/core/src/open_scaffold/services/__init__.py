@@ -11,6 +11,7 @@ from open_scaffold.services.recorder import ProviderRecorder, RecordedPrompt, Re
 from open_scaffold.services.registry import ProviderStatus
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import EventStore, Lease, NewSession, Ready, SessionQuery, StateSnapshotStore
+from open_scaffold.services.untaken import untaken_workflows
 
 __all__ = [
     "ENDED",
@@ -33,6 +34,7 @@ __all__ = [
     "missing_extra",
     "plain",
     "suggest",
+    "untaken_workflows",
     "unwrap",
     "workflows_by_name",
 ]

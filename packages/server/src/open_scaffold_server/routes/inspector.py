@@ -9,6 +9,7 @@ import msgspec
 from starlette.responses import Response
 
 from open_scaffold import Event, EventBus, InvalidInput, SessionInfo
+from open_scaffold.services import untaken_workflows
 from open_scaffold_server.inspecting.forks import ForkPreview, preview_fork
 from open_scaffold_server.inspecting.outlines import Outline
 from open_scaffold_server.inspecting.questions import QuestionDetails, question_details
@@ -32,6 +33,11 @@ class OfSpan(Stretch, kw_only=True):
 
 class OfQuestion(Given):
     request_id: str
+
+
+class Queueing(msgspec.Struct):
+    untaken: bool
+    nearest: str | None
 
 
 @route("GET", "/inspector/api/sessions/{id}/outline", documented=False, open_to="owner")
@@ -63,6 +69,16 @@ async def read_span(call: Call, id: str, query: OfSpan) -> LogPage:
     """A page of the log, with only the events of one of the outline's spans."""
     page: LogPage = await read_log(call, id, query)
     return LogPage([event for event in page.events if span_key(event) == query.key], page.next)
+
+
+@route("GET", "/inspector/api/sessions/{id}/queueing", documented=False, open_to="owner")
+async def read_queueing(call: Call, id: str) -> Queueing:
+    """Whether the session is queued for a workflow that no worker has taken, and the nearest known name."""
+    info, served = await call.sessions.get(id), call.backend.workflows
+    untaken = await untaken_workflows(call.runtime.store, [info], served)
+    nearest = untaken.get(info.workflow)
+    # A name that is not served comes from the sessions of others.
+    return Queueing(bool(untaken), nearest if call.user is None or nearest in served else None)
 
 
 @route("GET", "/inspector/api/changes", documented=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -20,6 +21,8 @@ class Start(Given):
     input: Any = None
     session_id: str | None = None
     metadata: dict[str, Any] | None = None
+    priority: Annotated[int, msgspec.Meta(description="A higher one is taken first.")] = 0
+    start_at: Annotated[datetime, msgspec.Meta(tz=True, description="Nothing runs before this time.")] | None = None
 
 
 class Fork(Given):
@@ -60,7 +63,10 @@ async def start_session(call: Call, body: Start) -> Created:
     `workflow` may be left out where the server has only one. The same `sessionId`, workflow and input again give
     the session that exists.
     """
-    return Created((await call.start(body.workflow, body.input, body.session_id, body.metadata)).id)
+    info = await call.start(
+        body.workflow, body.input, body.session_id, body.metadata, priority=body.priority, start_at=body.start_at
+    )
+    return Created(info.id)
 
 
 @route("GET", "/sessions", open_to="users")

@@ -25,6 +25,7 @@ export function Facts({ info, hasSource }) {
       tokens(info.usage) > 0 && `${number(info.usage.inputTokens)} in, ${number(info.usage.outputTokens)} out`,
     ],
     ["Cost", dollars(info.usage.usd)],
+    ["Priority", Boolean(info.priority) && number(info.priority)],
     ["Wakes", info.wakeAt && moment(info.wakeAt)],
     ["Child of", info.parent && html`<a href=${sessionLink(info.parent)}>${shortId(info.parent)}</a>`],
     [

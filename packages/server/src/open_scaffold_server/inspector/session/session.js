@@ -19,7 +19,7 @@ import { Log } from "./log.js";
 import { Scrubber } from "./scrubber.js";
 import { State } from "./state.js";
 import { Timeline } from "./timeline.js";
-import { Waits } from "./waits.js";
+import { Unserved, Waits } from "./waits.js";
 
 export function Session({ id, query, replace, workflows }) {
   const [info, error] = useSession(id);
@@ -79,14 +79,7 @@ function Loaded({ info, graph, style, unserved, query, show }) {
       <${Heading} info=${info} pausing=${outline?.pausing} served=${Boolean(graph)} hasSource=${hasSource} />
       <${Questions} sessions=${[info]} />
       ${info.error && html`<div class="problem"><strong>${info.error.code}</strong> <${Failure} error=${info.error} /></div>`}
-      ${
-        unserved &&
-        !info.parent &&
-        ["queued", "interrupted"].includes(info.status) &&
-        html`<p class="notice">
-          This server does not have the code of ${info.workflow}. The session goes on once a worker that has it runs.
-        </p>`
-      }
+      ${unserved && !info.parent && html`<${Unserved} info=${info} />`}
       ${outline && html`<${Waits} info=${info} outline=${outline} />`}
       <${Problem} error=${error} />
       <div class="card travel">

@@ -1,6 +1,8 @@
 // Why a session is not moving, where no question says so.
 
+import { get, ownPath } from "../shared/api.js";
 import { count, moment, shortId, visible } from "../shared/format.js";
+import { useLoad } from "../shared/loading.js";
 import { sessionLink } from "../shared/places.js";
 import { html } from "../shared/ui.js";
 
@@ -22,6 +24,18 @@ export function Waits({ info, outline: { awaited, crashed } }) {
     ${distinct.slice(0, MOST_SIGNALS).map((each) => html`<${Signal} id=${info.id} ...${each} />`)}
     ${distinct.length > MOST_SIGNALS && html`<p class="notice">And for ${count(distinct.length - MOST_SIGNALS, "other signal")}.</p>`}
   `;
+}
+
+/** For a session whose workflow this server does not have. */
+export function Unserved({ info }) {
+  const isNew = info.version == null && ["queued", "waiting"].includes(info.status);
+  const [queueing] = useLoad(async () => isNew && get(ownPath(info.id, "/queueing")), [info.id, isNew]);
+  if (!isNew && !["queued", "interrupted"].includes(info.status)) return null;
+  return html`<p class="notice">
+    ${queueing?.untaken && "No worker has taken this workflow yet. "}
+    ${queueing?.nearest && html`Did you mean <strong>${visible(queueing.nearest)}</strong>?${" "}`}
+    This server does not have the code of ${info.workflow}. The session goes on once a worker that has it runs.
+  </p>`;
 }
 
 function Signal({ id, name, child }) {
