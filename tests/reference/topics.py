@@ -53,6 +53,7 @@ GUIDES = {
         "guides/tools.md",
         "guides/human-input.md",
         "guides/subflows.md",
+        "guides/schedules.md",
         "reference/state.md",
     ],
     "running": ["guides/durability.md", "guides/observability.md", "guides/deploys.md", "reference/providers.md"],

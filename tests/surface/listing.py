@@ -33,8 +33,20 @@ MODULES = [
 ]
 # Users are handed these, and never build them. Only what the docs name is promised.
 OPAQUE = {
-    "Runtime": ["advance", "bus", "clock", "mode", "providers", "recorder", "sessions", "store", "tasks", "worker"],
-    "Workflow": ["check_input", "check_state"],
+    "Runtime": [
+        "advance",
+        "bus",
+        "clock",
+        "mode",
+        "providers",
+        "recorder",
+        "scheduler",
+        "sessions",
+        "store",
+        "tasks",
+        "worker",
+    ],
+    "Workflow": ["check_input", "check_state", "schedule"],
     **{name: [] for name in ("Agent", "Phase", "Step", "Subflow", "Tool")},
 }
 HANDED = {"App", "Client", "Context", "Execution", "Sessions", "SyncRuntime", *OPAQUE}

@@ -58,6 +58,19 @@ def test_a_second_signal_stops_it_at_once(scaffold, command, name):
     assert scaffold("show", name, "--json").json["status"] == "interrupted"
 
 
+@both_commands
+def test_it_shows_each_schedule_with_its_next_time(scaffold, command):
+    Path("nightly.py").write_text(
+        "from open_scaffold import Schedule, durable\n"
+        "@durable(schedule=Schedule('0 3 * * *', timezone='Asia/Tokyo'))\n"
+        "async def report() -> None: ...\n"
+    )
+    with process(*command, "nightly.py") as worker:
+        read_until(worker, "Ctrl-C stops")
+        shown = worker.stdout.readline()
+    assert re.fullmatch(r"Scheduled report: 0 3 \* \* \* in Asia/Tokyo, next at [\d-]{10} 03:00 JST\.\n", shown)
+
+
 def test_serve_runs_what_is_posted_to_it(scaffold):
     with process("serve", f"{FLOWS}:echo", "--port", "0") as server:
         port = int(re.search(r"127\.0\.0\.1:(\d+)", server.stdout.readline())[1])

@@ -15,6 +15,7 @@ from .domain.definitions.durable import durable as durable
 from .domain.definitions.phases import Phase as Phase
 from .domain.definitions.phases import phase as phase
 from .domain.definitions.retry import Retry as Retry
+from .domain.definitions.schedules import Schedule as Schedule
 from .domain.definitions.tool_factory import tool as tool
 from .domain.definitions.tools import Tool as Tool
 from .domain.definitions.updates import append as append

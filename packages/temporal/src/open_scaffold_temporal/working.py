@@ -52,7 +52,7 @@ async def worker(
     poller = _poller(client, task_queue, activities, concurrency)
     polling = asyncio.create_task(poller.run())
     try:
-        async with tasks:
+        async with runtime.scheduler(named.values(), draining=lambda: activities.draining), tasks:
             try:
                 tasks.start_soon(waker.run)
                 tasks.start_soon(_watch, polling, activities)

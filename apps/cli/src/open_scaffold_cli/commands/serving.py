@@ -6,6 +6,7 @@ import re
 import signal
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any
 
@@ -79,6 +80,7 @@ async def worker(
     async def work(runtime: Runtime, stop: anyio.Event) -> None:
         async with start(runtime, workflows, concurrency=concurrency, grace=None):
             _tell(("Working", "bold"), f" on {_names(workflows)}, from {_shown(database)}. Ctrl-C stops.")
+            _tell_schedules(workflows)
             await stop.wait()
 
     return await _until_stopped(work, settings)
@@ -118,6 +120,7 @@ async def serve(
         _tell(("Inspector and API: ", "bold"), (url, "cyan"))
         doing = f"Running {_names(workflows)}, from" if workflows else "With no target, it only inspects"
         _tell((f"{doing} {_shown(database)}. Ctrl-C stops.", "dim"))
+        _tell_schedules(workflows)
 
     async def work(runtime: Runtime, stop: anyio.Event) -> None:
         # The server takes the signals over, so it must pass each one on to the handler that is here now.
@@ -197,6 +200,16 @@ def _print_news(session_id: str, events: Sequence[Event]) -> None:
             (status, STATUS_STYLES[status]),
             f"  {brief(detail, 300)}".rstrip(),
         )
+
+
+def _tell_schedules(workflows: Sequence[Workflow[Any]]) -> None:
+    for workflow in workflows:
+        if schedule := workflow.schedule:
+            line, time = " ".join(schedule.cron.split()), schedule.next_after(datetime.now(UTC))
+            _tell(
+                ("Scheduled", "bold"),
+                f" {workflow.name}: {line} in {schedule.timezone}, next at {time:%Y-%m-%d %H:%M %Z}.",
+            )
 
 
 def _tell(*parts: str | tuple[str, str]) -> None:

@@ -11,11 +11,12 @@ from anyio.abc import TaskGroup
 
 from open_scaffold.concurrency.loop import running_loop
 from open_scaffold.domain.definitions.checks import Duration, optional_seconds
-from open_scaffold.domain.definitions.workflows import Workflow
+from open_scaffold.domain.definitions.workflows import Workflow, workflows_by_name
 from open_scaffold.engine.admin.sessions import Sessions
 from open_scaffold.engine.calls.kinds import KINDS
 from open_scaffold.engine.hosts.advancing import advance
 from open_scaffold.engine.hosts.quarantine import Quarantine
+from open_scaffold.engine.hosts.scheduler import scheduling
 from open_scaffold.engine.hosts.worker import Worker, checked_limits, working
 from open_scaffold.engine.live.resources import Resources
 from open_scaffold.engine.live.session import Place
@@ -111,6 +112,15 @@ class Runtime:
         `place`. The parent follows the child while that worker runs it, and otherwise runs it itself.
         """
         await advance(self._resources, self._quarantine, workflow, session_id, draining, place)
+
+    def scheduler(
+        self, workflows: Iterable[Workflow[Any]], *, draining: Callable[[], bool] = lambda: False
+    ) -> AbstractAsyncContextManager[None]:
+        """Queue the sessions of those workflows' schedules, as a worker does, for other kinds of worker.
+
+        Use it as `async with runtime.scheduler(workflows)`. Once `draining()` is true, it queues no more.
+        """
+        return scheduling(self._resources.log, workflows_by_name(workflows).values(), draining)
 
     def worker(
         self,

@@ -76,6 +76,7 @@ class InMemoryEventStore:
         self._for_workers: dict[str, _Session] = {}
         self._leased: dict[str, SessionInfo] = {}
         """Those with no parent."""
+        self._schedule_marks: dict[str, dict[str, datetime]] = {}
         self._numbers = itertools.count(1)
         self._watchers: builtins.list[Callable[[str], None]] = []
 
@@ -224,6 +225,24 @@ class InMemoryEventStore:
             raise rules.busy(session_id)
         del self._sessions[session_id]
         self._changed(session_id)
+
+    @as_result
+    async def see_schedule(self, workflow: str, rule: str, now: datetime) -> datetime:
+        """Give a schedule's mark, as `EventStoreLive` does."""
+        await checkpoint()
+        return self._schedule_marks.setdefault(workflow, {}).setdefault(rule, now)
+
+    @as_result
+    async def start_scheduled(self, rule: str, time: datetime, session: NewSession) -> bool:
+        """Create a schedule's session unless its time has been started, as `EventStoreLive` does."""
+        await checkpoint()
+        marks = self._schedule_marks.get(session.info.workflow, {})
+        if marks.get(rule, time) >= time:
+            return False
+        if is_new := session.info.id not in self._sessions:
+            self._create([session])
+        marks.update({each: max(mark, time) for each, mark in marks.items()})
+        return is_new
 
     async def watch(self, changed: Callable[[str], None]) -> None:
         unreported: dict[str, None] = {}

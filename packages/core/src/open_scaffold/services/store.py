@@ -64,7 +64,11 @@ class EventStore(Protocol):
     """
 
     async def create(self, sessions: Sequence[NewSession]) -> Result[None, ScaffoldError]:
-        """Create them all, or with `SessionExists` none."""
+        """Create them all, or with `SessionExists` none.
+
+        To run schedules, a store's class also needs `see_schedule(workflow, rule, now)` and
+        `start_scheduled(rule, time, session)`, which do what those of `EventStoreLive` do.
+        """
 
     async def begin(self, session: NewSession) -> Result[Lease, ScaffoldError]:
         """Create a session and take its lease, in one write."""

@@ -14,10 +14,11 @@ from open_scaffold.domain.arguments import factory
 from open_scaffold.domain.definitions.checks import is_async
 from open_scaffold.domain.definitions.parameters import arguments_type
 from open_scaffold.domain.definitions.phases import phase
+from open_scaffold.domain.definitions.schedules import Schedule
 from open_scaffold.domain.definitions.updates import assign
 from open_scaffold.domain.definitions.work import Input, return_type, step
 from open_scaffold.domain.definitions.workflows import Workflow, workflow
-from open_scaffold.domain.errors import DefinitionError
+from open_scaffold.domain.errors import DefinitionError, StateError
 from open_scaffold.domain.state import from_json, thaw
 from open_scaffold.domain.usage import Budget
 
@@ -45,7 +46,9 @@ def durable(fn: Callable[[Input], Awaitable[R]], /) -> Workflow[FunctionState[R]
 @overload
 def durable(fn: Callable[..., Awaitable[R]], /) -> Workflow[FunctionState[R]]: ...
 @overload
-def durable(*, name: str | None = None, version: int = 1, budget: Budget | None = None) -> Decorator: ...
+def durable(
+    *, name: str | None = None, version: int = 1, budget: Budget | None = None, schedule: Schedule | None = None
+) -> Decorator: ...
 @factory
 def durable(
     fn: Callable[..., Awaitable[Any]] | None = None,
@@ -54,11 +57,13 @@ def durable(
     name: str | None = None,
     version: int = 1,
     budget: Budget | None = None,
+    schedule: Schedule | None = None,
 ) -> Any:
     """Make a workflow of an async function, which does its work through `context()`.
 
     The workflow's input is the function's argument, or a dict of them if it has several. What the function returns
     becomes `state.output`. Annotate both, so that they come back from the log as their own types.
+    With a `Schedule`, any running worker starts it.
     """
 
     def build(fn: Callable[..., Awaitable[Any]]) -> Workflow[Any]:
@@ -91,7 +96,15 @@ def durable(
             phases={"run": phase(run=work, next="done"), "done": phase.terminal()},
             version=version,
             budget=budget,
+            schedule=schedule,
         )
+        if schedule is not None and schedule.input is None:
+            try:
+                from_json({}, arguments, where="the input")
+            except StateError as error:
+                raise DefinitionError(
+                    f"Durable function {called!r}: give its Schedule an input. {error.message}"
+                ) from None
         return attrs.evolve(built, style="function", description=inspect.getdoc(fn) or "")
 
     return build if fn is None else build(fn)

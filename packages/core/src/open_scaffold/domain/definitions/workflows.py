@@ -22,6 +22,7 @@ from open_scaffold.domain.definitions.checks import (
     check_storable,
 )
 from open_scaffold.domain.definitions.phases import Phase, phase
+from open_scaffold.domain.definitions.schedules import Schedule
 from open_scaffold.domain.definitions.updates import Append, Assign
 from open_scaffold.domain.definitions.work import Input, S, Subflow, Work
 from open_scaffold.domain.errors import DefinitionError, InvalidInput, StateError, nearest, suggest
@@ -37,6 +38,7 @@ from open_scaffold.domain.state import (
     state_type,
 )
 from open_scaffold.domain.usage import Budget
+from open_scaffold.domain.values import load_input, plain
 
 Input_contra = TypeVar("Input_contra", default=Any, contravariant=True)
 DictState = TypeVar("DictState", bound=dict[Any, Any])
@@ -66,6 +68,8 @@ class Workflow(Generic[S, Input_contra]):
     """Whether `workflow`, `@durable` or `chat` made it."""
     description: str = ""
     """A durable function's docstring."""
+    schedule: Schedule | None = None
+    """The `Schedule` on which workers start it."""
 
     @cached_property
     def state_type(self) -> type[S]:
@@ -127,6 +131,7 @@ def workflow(
     version: int = 1,
     migrate: Callable[[Any, int], Any] | None = None,
     renamed: Mapping[str, str] | None = None,
+    schedule: Schedule | None = None,
 ) -> Workflow[DictState, Input]: ...
 @overload
 def workflow(
@@ -145,6 +150,7 @@ def workflow(
     version: int = 1,
     migrate: Callable[[Any, int], Any] | None = None,
     renamed: Mapping[str, str] | None = None,
+    schedule: Schedule | None = None,
 ) -> Workflow[S, Input]: ...
 @factory  # type: ignore[misc]
 def workflow(
@@ -163,6 +169,7 @@ def workflow(
     version: int = 1,
     migrate: Callable[[Any, int], Any] | None = None,
     renamed: Mapping[str, str] | None = None,
+    schedule: Schedule | None = None,
 ) -> Workflow[S, Input]:
     """Define a workflow: a state, and the phases that change it.
 
@@ -186,6 +193,7 @@ def workflow(
         version: Raise it when the state changes in a way that needs `migrate`.
         migrate: `migrate(json_state, from_version)` brings a stored session's state up to `version`.
         renamed: The new name of each phase that was renamed, by its old name.
+        schedule: The `Schedule` on which any running worker starts it.
     """
     check_name("a workflow", name)
     where = f"Workflow {name!r}"
@@ -201,6 +209,7 @@ def workflow(
     check_storable(where, "input", input)
     check_count(where, "version", version)
     check_instance(where, "budget", budget, Budget)
+    check_instance(where, "schedule", schedule, Schedule)
     check_instance(where, "renamed", renamed, Mapping)
     if max_steps is not None:
         check_count(where, "max_steps", max_steps)
@@ -217,9 +226,12 @@ def workflow(
         version=version,
         migrate=migrate,
         renamed=pmap(renamed or {}),
+        schedule=schedule,
     )
     _check_routes(where, built)
     _check_fields(where, built)
+    if schedule is not None:
+        _check_scheduled_input(where, built, plain(schedule.input, "the input"))
     return built
 
 
@@ -256,6 +268,16 @@ def _frozen_state(where: str, state: S) -> S:
     raise DefinitionError(
         f"{where}: initial_state must be a storable dataclass, attrs class, Struct, pydantic model or dict. {fault}"
     )
+
+
+def _check_scheduled_input(where: str, built: Workflow[Any], input: Any) -> None:
+    try:
+        if input is None:
+            load_input(None, None, built.input, ())
+        else:
+            built.check_input(input)
+    except (InvalidInput, StateError) as error:
+        raise DefinitionError(f"{where}: correct the input of its Schedule. {error.message}") from None
 
 
 def _check_routes(where: str, built: Workflow[Any]) -> None:

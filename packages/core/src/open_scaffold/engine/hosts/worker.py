@@ -17,6 +17,7 @@ from open_scaffold.domain.definitions.workflows import Workflow, workflows_by_na
 from open_scaffold.domain.errors import DefinitionError, ScaffoldError, SessionBusy, SessionNotFound
 from open_scaffold.domain.events import Event
 from open_scaffold.domain.session import SessionInfo
+from open_scaffold.engine.hosts.scheduler import start_schedulers
 from open_scaffold.engine.live.resources import Resources
 from open_scaffold.services.queue import as_queue
 from open_scaffold.services.results import unwrap
@@ -146,6 +147,7 @@ async def working(
     unsubscribe = resources.log.bus.subscribe(None, worker._on_bus)
     try:
         async with lasting_task_group() as tasks:
+            await start_schedulers(tasks, resources.log, worker._workflows.values(), lambda: worker._draining)
             tasks.start_soon(worker._claim_forever, tasks)
             yield worker
             with anyio.move_on_after(grace):

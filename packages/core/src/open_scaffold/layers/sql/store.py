@@ -20,7 +20,7 @@ from open_scaffold.domain.session import FINAL, Letter, SessionInfo
 from open_scaffold.layers import store_rules as rules
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.places import Places, limits_on
-from open_scaffold.layers.sql import queries, writes
+from open_scaffold.layers.sql import queries, schedules, writes
 from open_scaffold.layers.sql.driver import Batch, Database, Rows, Statement
 from open_scaffold.layers.sql.packing import unpack
 from open_scaffold.layers.sql.queue import due_sessions
@@ -207,6 +207,20 @@ class EventStoreLive:
     async def delete_together(self, session_ids: Sequence[str]) -> None:
         """Remove all of those sessions in one write, or none. Like `delete`, it returns a `Result`."""
         await self._delete(session_ids)
+
+    @as_result
+    async def see_schedule(self, workflow: str, rule: str, now: datetime) -> datetime:
+        """Give the mark of that workflow and rule, in a `Result`. One that is new is stored with the mark `now`."""
+        return await schedules.see(self._database, workflow, rule, now)
+
+    @as_result
+    async def start_scheduled(self, rule: str, time: datetime, session: NewSession) -> bool:
+        """If the mark of the session's workflow and that rule is before `time`, create the session and move the mark.
+
+        It is one write, which raises every earlier mark of the workflow to `time`. If the session's id is taken, only
+        the marks move. The `Result` says whether the session was created. Deleting a session leaves the marks alone.
+        """
+        return await schedules.start(self._database, rule, time, session)
 
     async def watch(self, changed: Callable[[str], None]) -> None:
         await self._database.watch(changed)

@@ -38,6 +38,8 @@ def _changes(types: ColumnTypes) -> dict[int, list[str]]:
             f" WHERE {QUEUED}",
             "CREATE INDEX sessions_timed_with_priority ON sessions (workflow, status, wake_at)"
             f" WHERE {TIMED} AND priority <> 0",
+            f"CREATE TABLE schedules (workflow {types.text} NOT NULL, rule {types.text} NOT NULL,"
+            " mark BIGINT NOT NULL, PRIMARY KEY (workflow, rule))",
         ],
     }
 
