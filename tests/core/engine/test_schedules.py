@@ -25,7 +25,7 @@ from open_scaffold import (
 from open_scaffold.domain.definitions.schedules import latest_time
 from open_scaffold.services import EventStore
 from open_scaffold_testing import ManualClock
-from tests.support import postgres
+from tests.core.layers.addresses import fresh_address
 from tests.support.needs import ROOT
 
 
@@ -42,13 +42,13 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.fixture(params=["memory", "sqlite", "postgres"])
+@pytest.fixture(params=["objects", "file", "postgres", "http"])
 def place(request, tmp_path):
-    if request.param == "postgres":
-        with postgres.shared_server().database() as address:
-            yield {"database": address}
-    else:
-        yield {"store": InMemoryEventStore()} if request.param == "memory" else {"database": tmp_path / "s.db"}
+    if request.param == "objects":
+        yield {"store": InMemoryEventStore()}
+        return
+    with fresh_address(request.param, tmp_path) as address:
+        yield {"database": address}
 
 
 async def completed(runtime, id):
