@@ -145,7 +145,7 @@ async def test_wrong_arguments(closed_address):
     assert "task queue's name" in await refusal(task_queue="", **at)
     assert "concurrency must be" in await refusal(kind=DefinitionError, concurrency=0, **at)
     assert "grace must be" in await refusal(kind=DefinitionError, grace="soon", **at)
-    assert "one name" in await refusal([blog, one_phase(name="blog")], DefinitionError, **at)
+    assert "two workflows named" in await refusal([blog, one_phase(name="blog")], DefinitionError, **at)
 
 
 @pytest.mark.parametrize("anyio_backend", ["trio"])

@@ -71,7 +71,7 @@ def check_setting(
     if callable(value):
         check_callback(where, name, value, takes)
     elif not isinstance(value, plain):
-        kind = getattr(plain, "__name__", plain)
+        kind = str(getattr(plain, "__name__", plain)).removesuffix(" | None")
         raise DefinitionError(f"{where}: {name} must be {kind} or a function, not {value!r}.")
 
 
