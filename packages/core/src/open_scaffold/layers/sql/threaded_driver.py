@@ -39,6 +39,7 @@ class ThreadedDatabase(abc.ABC):
 
     def __init__(self, stalled: Callable[[], bool], read_only: bool) -> None:
         self._read_only = read_only
+        self._how_to_write = "Open it without read_only, and as a user who may write."
         self._loop = running_loop()
         self._writer = GroupThread("scaffold-writer", self._loop, self._serve, stalled)
         self._deferred_writes: list[Batch] = []
@@ -76,8 +77,8 @@ class ThreadedDatabase(abc.ABC):
     async def write(self, batch: Batch, undo: Batch | None = None) -> Rows | None:
         self._check_open()
         if self._read_only:
-            fix = "Open it without read_only, and as a user who may write."
-            raise StoreError(f"The database is open for reading only. {fix}", code="STORE_READ_ONLY", retryable=False)
+            message = f"The database is open for reading only. {self._how_to_write}"
+            raise StoreError(message, code="STORE_READ_ONLY", retryable=False)
         self._send_deferred()
         job = self._writer.submit(_Write(batch, time.monotonic()))
         try:

@@ -46,6 +46,15 @@ class Connection:
     def version(self) -> int:
         return self._pgconn.server_version // 10_000
 
+    @property
+    def host(self) -> str:
+        return self._connection.info.host
+
+    @property
+    def announced_process(self) -> int:
+        """The number that the other end gave for its process on connecting."""
+        return self._pgconn.backend_pid
+
     def close(self) -> None:
         _sockets.discard(self._socket)
         self._selector.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ import psycopg
 from open_scaffold.domain.errors import ConfigError, StoreError
 from open_scaffold.layers.sql import schema, upgrades
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
+from open_scaffold.layers.sql.postgres import grants, poolers
 from open_scaffold.layers.sql.postgres.address import PostgresAddress, parse
 from open_scaffold.layers.sql.postgres.connection import Connection
 from open_scaffold.layers.sql.remote import schema as remote_schema
@@ -68,6 +70,9 @@ class PostgresLink(Link):
         super().__init__(address.name, patience)
         self._address, self._role, self._owner = address, role, owner
         self._connection: Connection | None = None
+        self._needs: Sequence[str] = grants.TO_WRITE if role == "keeper" else grants.TO_READ
+        # The writer connects first, and only then is there room for the check's connection in a pool of four.
+        self._pooler_checked = role != "writer"
 
     @property
     def waiting(self) -> bool:
@@ -83,6 +88,7 @@ class PostgresLink(Link):
             connection.close()
 
     def prepare(self) -> None:
+        self._needs = grants.TO_WRITE
         self._using(self._prepare)
 
     def may_only_read(self) -> bool:
@@ -93,6 +99,9 @@ class PostgresLink(Link):
             f" WHERE nspname = '{SCHEMA}' AND relname = 'sessions'"
         )
         return self.read([Statement(sql)]) == [[(True,)]]
+
+    def grants_to_write(self) -> str:
+        return self._using(lambda connection: grants.lacking(connection, SCHEMA, grants.TO_WRITE))
 
     def read(self, statements: Sequence[Statement]) -> list[Rows]:
         return self._using(lambda connection: connection.transact(statements, "REPEATABLE READ"))
@@ -139,7 +148,7 @@ class PostgresLink(Link):
     def _using(self, use: Callable[[Connection], T]) -> T:
         try:
             if self._connection is None:
-                self._connection = Connection(self._address.settings, lambda silent: silent > self.patience + SILENCE)
+                self._connection = self._new_connection()
                 self._set_up(self._connection)
             return use(self._connection)
         except psycopg.Error as error:
@@ -148,13 +157,19 @@ class PostgresLink(Link):
             fault = self.turned_down(self._clean(error))
         raise fault  # out here, so that psycopg's error, which holds the password, is not its context
 
+    def _new_connection(self) -> Connection:
+        return Connection(self._address.settings, lambda silent: silent > self.patience + SILENCE)
+
     def _set_up(self, connection: Connection) -> None:
         script = [*_SETTINGS, f"SET lock_timeout = {int(min(self.patience, _LONGEST_LOCK_WAIT) * 1000) + 1}"]
         if self._role == "keeper":
             script += [f"SELECT pg_advisory_lock_shared({_KEY.format(repr(self._owner))})", f"LISTEN {CHANNEL}"]
         try:
+            if not self._pooler_checked:
+                poolers.refuse_if_shared(connection, self._new_connection, self._address)
+                self._pooler_checked = True
             connection.send(";".join(script).encode())
-        except psycopg.Error:
+        except (psycopg.Error, ConfigError):
             self.close()
             raise
 
@@ -198,8 +213,13 @@ class PostgresLink(Link):
             return self.locked()
         if state == "53100":
             return self.full()
-        if state == "42501":
-            return self.turned_down(f"{reason}. Grant this user CREATE on the database, or give it a schema {SCHEMA}")
+        # To a user without USAGE on the schema, it and its tables seem not to exist.
+        if state in ("42501", "42P01", "3F000") and (lacking := self._lacking()):
+            if " ON DATABASE " in lacking:
+                reason += f". Grant this user CREATE on the database, or give it a schema {SCHEMA}"
+            return self._not_granted(reason, lacking)
+        if "CONNECT privilege" in reason and error.pgconn:  # a failure to connect has no state
+            return self._not_granted(reason, grants.to_connect(error.pgconn.db.decode(), error.pgconn.user.decode()))
         # Lost, shut down, cancelled, or now a standby.
         if not state or state.startswith(("08", "57")) or state in ("25006", "25P03"):
             self.close()
@@ -207,6 +227,17 @@ class PostgresLink(Link):
         if state.startswith(("53", "58")):
             return StoreError(f"{self.name} failed: {reason}. Check the server's log.")
         return self.turned_down(reason)
+
+    def _not_granted(self, reason: str, lacking: str) -> StoreError:
+        message = f"{self.name} turned this user down: {reason}. An administrator can run: {lacking}"
+        return StoreError(message, retryable=False)
+
+    def _lacking(self) -> str:
+        if self._connection is not None:
+            with contextlib.suppress(psycopg.Error):
+                return grants.lacking(self._connection, SCHEMA, self._needs)
+            self.close()
+        return ""
 
     def _clean(self, text: object) -> str:
         return without(self._address.password, text)

@@ -75,7 +75,10 @@ class RemoteDatabase(ThreadedDatabase):
     def _connect(self) -> None:
         """A server that cannot be reached is not waited for here: most often the address is wrong."""
         try:
-            self._read_only = self._read_only or self._writing.may_only_read()
+            if not self._read_only and self._writing.may_only_read():
+                self._read_only = True
+                if grants := self._writing.grants_to_write():
+                    self._how_to_write = f"For this user to write, open it again after an administrator runs: {grants}"
             if self._read_only:
                 [[(version,)]] = self._writing.read([Statement(upgrades.READ_VERSION)])
                 upgrades.check_version(self._writing.name, version)

@@ -66,6 +66,10 @@ class Link(abc.ABC):
         """Whether our tables are there, and this user may read them but not write. False if the server cannot tell."""
         return False
 
+    def grants_to_write(self) -> str:
+        """The statements that would let this user write. Empty if it lacks no grant, or the server cannot tell."""
+        return ""
+
     @abc.abstractmethod
     def read(self, statements: Sequence[Statement]) -> list[Rows]:
         """The rows of each statement, all from one moment."""

@@ -12,7 +12,7 @@ from typing import TypeVar
 from open_scaffold.domain.errors import ScaffoldError
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
-from open_scaffold.layers.sql.sqlite import files
+from open_scaffold.layers.sql.sqlite import checkpoints, files
 from open_scaffold.layers.sql.sqlite.owners import Owners
 from open_scaffold.layers.sql.threaded_driver import Outcome
 
@@ -22,6 +22,7 @@ LEASED = "CASE WHEN owner IS NULL THEN FALSE ELSE is_alive(owner) END"
 
 CHANGES_KEPT = 10_000
 _PRUNE_EVERY = 500
+_MEASURE_LOG_EVERY = 8
 
 
 class Connection:
@@ -54,7 +55,8 @@ class Connection:
     def write(self, batches: Sequence[Batch], asked_at: float) -> list[Outcome]:
         """Commit them together; if that fails, one by one, so that each gets its own outcome."""
         try:
-            self._when_unlocked(lambda: self._cursor.execute("BEGIN IMMEDIATE"), asked_at)
+            self._checkpoint_if_due(asked_at)
+            self._begin(asked_at)
         except Exception as error:
             return [files.explain(error, self._path) for _ in batches]
         try:
@@ -64,6 +66,18 @@ class Connection:
             if len(batches) == 1:
                 return [files.explain(error, self._path)]
         return [self.write([batch], asked_at)[0] for batch in batches]
+
+    def _begin(self, asked_at: float) -> None:
+        self._when_unlocked(lambda: self._cursor.execute("BEGIN IMMEDIATE"), asked_at)
+
+    def _checkpoint_if_due(self, asked_at: float) -> None:
+        """In a transaction of its own, as only one that begins after the checkpoint can restart the log."""
+        if self._path and self.commits % _MEASURE_LOG_EVERY == 0 and checkpoints.is_due(self._path):
+            self._begin(asked_at)
+            try:
+                checkpoints.copy_log(self._path)
+            finally:
+                self._roll_back()
 
     def _read(self, statements: Sequence[Statement]) -> list[Rows]:
         self._alive.clear()

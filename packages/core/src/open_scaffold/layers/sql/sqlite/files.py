@@ -13,6 +13,9 @@ from open_scaffold.layers.sql import schema, upgrades
 
 APPLICATION_ID = int.from_bytes(b"OScf")
 
+LOG_LIMIT = 2**20
+"""Bytes in the write-ahead log past which it is copied into the database."""
+
 _SMALLEST_DATABASE = 512
 _OLDEST_SQLITE = (3, 35)
 
@@ -70,6 +73,7 @@ def connect(path: Path | None, timeout: float, *, create: bool = False) -> sqlit
     connection = sqlite3.connect(address, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
     # Otherwise one damaged byte fails the whole query. This way it is found when its own row's JSON is read.
     connection.text_factory = lambda data: data.decode(errors="surrogateescape")
+    connection.execute("PRAGMA wal_autocheckpoint = 0")  # `checkpoints` says why
     return connection
 
 
@@ -101,7 +105,7 @@ def prepare(connection: sqlite3.Connection, path: Path | None) -> None:
     # Rows of about 1 KB leave a quarter of a 4 KB page empty; small pages also make a commit write less.
     connection.execute("PRAGMA page_size = 1024")
     connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA journal_size_limit = 16777216")
+    connection.execute(f"PRAGMA journal_size_limit = {LOG_LIMIT}")
     connection.execute("PRAGMA temp_store = MEMORY")  # or a savepoint around a group spills into a file
     if not current:
         with connection:
