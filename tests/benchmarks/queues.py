@@ -43,9 +43,7 @@ async def main():
             await fill(large, 100_000)
             pairs = [(await timed_take(small), await timed_take(large)) for _ in range(LOOKS)]
     few, many = (statistics.median(each) for each in zip(*pairs, strict=True))
-    print(
-        f"the first take, which clears the way: {pairs[0][0]:.2f} s at 1,000, {pairs[0][1]:.2f} s at 100,000"
-    )
+    print(f"the first take, which clears the way: {pairs[0][0]:.2f} s at 1,000, {pairs[0][1]:.2f} s at 100,000")
     print(
         f"the median take: {few * 1e3:.2f} ms at 1,000, {many * 1e3:.2f} ms at 100,000: {many / few:.2f}x (target 2x)"
     )

@@ -21,6 +21,7 @@ LISTS = {"GET /sessions", "GET /inbox"}
 FOR_THE_TOKEN = {
     "POST /sessions/import",
     "POST /sessions/prune",
+    "POST /sessions/{id}/erase",
     "POST /sessions/{id}/fork",
     "POST /sessions/{id}/signal",
     "GET /providers/status",

@@ -152,6 +152,15 @@ def test_check_finds_damage(scaffold, posts):
     assert scaffold("db", "check", "-d", "copy.db").status == 1
 
 
+def test_erase(scaffold, posts):
+    scaffold("erase", "post").refused("whole id")
+    scaffold("erase", "absent").refused("absent")
+    assert "Would erase post-1" in scaffold("erase", "post-1", "--dry-run").out
+    assert "Erased post-1" in scaffold("erase", "post-1").out
+    assert ids(scaffold) == ["post-2"]
+    assert "scaffold erase" in scaffold("delete", "post-2").out
+
+
 def test_prune(scaffold, posts):
     scaffold("db", "prune").refused("--older-than")
     scaffold("db", "prune", "--older-than", "30").refused("30d")

@@ -52,6 +52,7 @@ _SECTIONS = {
         "export": ("keeping:export", "Write a session to a JSON Lines file."),
         "import": ("keeping:import_session", "Read a session from an export."),
         "delete": ("keeping:delete", "Remove sessions and their children."),
+        "erase": ("keeping:erase", "Remove a session with its forks and recordings."),
         "db": ("database:db", "Back up, restore, vacuum, check or prune the database."),
     },
 }

@@ -260,8 +260,13 @@ class Client:
         return await self._create(session_path(id, "/fork"), body)
 
     async def delete(self, id: str) -> None:
-        """Remove a session and its children. Its forks are kept."""
+        """Remove a session and its children. Its forks and recordings are kept: `erase` removes those too."""
         await self._wire.call("DELETE", session_path(id), object)
+
+    async def erase(self, id: str, *, dry_run: bool = False) -> builtins.list[SessionInfo]:
+        """Remove a session with its children, forks, recordings, snapshots and letters, and return the sessions."""
+        path, body = f"{session_path(id)}/erase", {"dryRun": bool(dry_run)}
+        return (await self._wire.call("POST", path, _SessionPage, body=body, timeout=None)).sessions
 
     async def prune(
         self,
@@ -270,7 +275,10 @@ class Client:
         status: Status | Iterable[Status] | None = None,
         dry_run: bool = False,
     ) -> builtins.list[SessionInfo]:
-        """Delete the sessions that have had no event for `older_than`, with their children, and return them."""
+        """Delete the sessions that have had no event for `older_than`, with their children, and return them.
+
+        Recordings are kept: `erase` removes them with a session.
+        """
         body = {"olderThan": _seconds(older_than), "status": _statuses(status), "dryRun": bool(dry_run)}
         return (await self._wire.call("POST", "/sessions/prune", _SessionPage, body=body, timeout=None)).sessions
 

@@ -148,6 +148,7 @@ class SyncSessions:
         abort = _typed(Sessions.abort)
         cancel_round = _typed(Sessions.cancel_round)
         delete = _typed(Sessions.delete)
+        erase = _typed(Sessions.erase)
         events = _typed(Sessions.events)
         export = _typed(Sessions.export)
         fork = _typed(Sessions.fork)

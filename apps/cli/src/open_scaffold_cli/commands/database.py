@@ -126,7 +126,7 @@ async def prune(
 ) -> None:
     """Delete sessions by age and status.
 
-    A running session is always left.
+    A running session is always left. Prompts and replies stay in the recordings: scaffold erase removes those too.
 
     Examples:
       scaffold db prune --older-than 30d --dry-run
@@ -144,6 +144,8 @@ async def prune(
     if dry_run and pruned:
         print_sessions(pruned)
     say(f"{'Would delete' if dry_run else 'Deleted'} {count(len(pruned), 'session')}.")
+    if pruned and not dry_run:
+        say("Recordings are kept. To remove a session's too: scaffold erase ID")
 
 
 def _seconds(age: str) -> float:

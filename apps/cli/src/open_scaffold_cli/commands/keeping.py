@@ -1,4 +1,4 @@
-"""export, import and delete."""
+"""export, import, delete and erase."""
 
 from __future__ import annotations
 
@@ -65,7 +65,9 @@ async def delete(
     database: Database = None,
     as_json: Json = False,
 ) -> None:
-    """This cannot be undone. Their forks live on. A running session is refused: abort it first.
+    """This cannot be undone. A running session is refused: abort it first.
+
+    Their forks live on, and their prompts and replies stay in the recordings. To remove those too, use scaffold erase.
 
     The whole id of a session that is gone removes any children that it left.
 
@@ -79,6 +81,47 @@ async def delete(
             say(f"Deleted {info.id}: {info.workflow}, {info.status}.")
     if as_json:
         print_json(list(found.values()))
+    else:
+        say("Recordings are kept. To remove a session's too: scaffold erase ID")
+
+
+@command
+async def erase(
+    id: Annotated[str, typer.Argument(metavar="ID", help="The session's whole id.")],
+    recordings: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder of recordings to erase it from as well.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the sessions that would go.")] = False,
+    database: Database = None,
+    as_json: Json = False,
+) -> None:
+    """Its children, snapshots and letters go too, and on SQLite no byte stays in the files. This cannot be undone.
+
+    Exports, backups and backtests are yours to remove. The id of a session that is gone removes what it left,
+    which also finishes an erasure that was cut short.
+
+    Example:
+      scaffold erase order-1
+    """
+    if recordings is not None and not recordings.is_dir():
+        raise InvalidInput(f"There is no folder {recordings}. Check the path.")
+    async with open_existing(database, recordings=recordings) as runtime:
+        with progress("Erasing"):
+            # The whole id is tried first, or that of a deleted session would be taken for a prefix of another's.
+            try:
+                erased = await runtime.sessions.erase(id, dry_run=dry_run)
+            except SessionNotFound:
+                whole = [info.id for info in await runtime.sessions.list(id_prefix=id, limit=1)]
+                if not whole:
+                    raise
+                raise InvalidInput(f"Give the whole id to erase, such as {whole[0]}.") from None
+    if as_json:
+        print_json(erased)
+        return
+    for info in erased:
+        say(f"{'Would erase' if dry_run else 'Erased'} {info.id}: {info.workflow}, {info.status}.")
+    if not erased:
+        say(f"Erased what was left of {id}.")
 
 
 async def _meant_by(runtime: Runtime, id: str) -> list[SessionInfo]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 from open_scaffold.concurrency.loop import running_loop
 from open_scaffold.domain.definitions.checks import Duration, optional_seconds
 from open_scaffold.domain.definitions.workflows import Workflow, workflows_by_name
+from open_scaffold.engine.admin.erasure import Eraser
 from open_scaffold.engine.admin.sessions import Sessions
 from open_scaffold.engine.calls.kinds import KINDS
 from open_scaffold.engine.hosts.advancing import advance
@@ -51,6 +52,8 @@ class Runtime:
         tasks: TaskGroup,
         quiet_time: float,
         database: str | os.PathLike[str],
+        idle_recorders: Iterable[ProviderRecorder] = (),
+        scrub_database: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self._database = database
         self.tasks = tasks
@@ -67,6 +70,7 @@ class Runtime:
         log = Log(store, bus, clock, History(store, snapshots))
         self.sessions = Sessions(log)
         """The `Sessions` of this runtime's store."""
+        self.sessions._eraser = Eraser(log, [models.recordings.recorder, *idle_recorders], scrub_database)
         self._quarantine = Quarantine()
         self._resources = Resources(
             log=log,

@@ -244,6 +244,11 @@ class InMemoryEventStore:
         marks.update({each: max(mark, time) for each, mark in marks.items()})
         return is_new
 
+    @as_result
+    async def scrub(self) -> None:
+        """For `sessions.erase`. A delete leaves nothing here to clear away."""
+        await checkpoint()
+
     async def watch(self, changed: Callable[[str], None]) -> None:
         unreported: dict[str, None] = {}
         noted = anyio.Event()

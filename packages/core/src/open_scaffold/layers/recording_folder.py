@@ -7,7 +7,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -78,6 +78,10 @@ class RecordingFolder:
     async def delete(self, key: str | None = None) -> Result[int, ScaffoldError]:
         return await self._attempt(self._delete, key)
 
+    async def erase(self, session_ids: Sequence[str]) -> Result[int, ScaffoldError]:
+        """Remove the replies that those sessions got. A file falls back to the take before, if there is one."""
+        return await self._attempt(self._erase, set(session_ids))
+
     async def _attempt(self, action: Callable[..., T], *arguments: Any) -> Result[T, ScaffoldError]:
         try:
             return Success(await anyio.to_thread.run_sync(action, *arguments))
@@ -96,7 +100,7 @@ class RecordingFolder:
             prompt = prompt_excerpt(request, PROMPT_LIMIT).split("\n")
             file = _File(FORMAT, VERSION, request.agent, request.model, prompt, _answers(take))
             self._write(self._takes / path.name, msgspec.json.encode(dict([*takes.items()][-_TAKES_KEPT:])))
-            self._write(path, msgspec.json.format(msgspec.json.encode(file), indent=2) + b"\n")
+            self._write(path, _readable(file))
 
     def _load(self, key: str) -> builtins.list[Recording]:
         return next(reversed(self._takes_of(key).values()), [])
@@ -117,15 +121,44 @@ class RecordingFolder:
             (self._takes / path.name).unlink(missing_ok=True)
         return len(paths)
 
+    def _erase(self, session_ids: set[str]) -> int:
+        if not self._takes.is_dir():
+            return 0
+        with self._locked():
+            (self._takes / "partial").unlink(missing_ok=True)
+            return sum(self._erase_from(path.name, session_ids) for path in [*self._takes.glob("*.json")])
+
+    def _erase_from(self, name: str, session_ids: set[str]) -> int:
+        """The list of takes changes last, as it alone says whose the replies are."""
+        takes, path = self._listed_takes(name), self.path / name
+        kept = {
+            take: left
+            for take, replies in takes.items()
+            if take not in session_ids and (left := [each for each in replies if each.added_by not in session_ids])
+        }
+        if kept == takes:
+            return 0
+        if not kept:
+            path.unlink(missing_ok=True)
+            (self._takes / name).unlink()
+        else:
+            if (latest := [*kept.values()][-1]) != [*takes.values()][-1] and (file := _read(path)):
+                self._write(path, _readable(msgspec.structs.replace(file, replies=_answers(latest))))
+            self._write(self._takes / name, msgspec.json.encode(kept))
+        return sum(map(len, takes.values())) - sum(map(len, kept.values()))
+
+    def _listed_takes(self, name: str) -> dict[str, builtins.list[Recording]]:
+        try:
+            return msgspec.json.decode((self._takes / name).read_bytes(), type=dict[str, list[Recording]])
+        except (OSError, msgspec.DecodeError):
+            return {}
+
     def _takes_of(self, key: str) -> dict[str, builtins.list[Recording]]:
         """The latest comes last. The file has the last word: it may have been edited, or come from git."""
         path = self._path_of(key)
         if (file := _read(path)) is None:
             return {}
-        try:
-            takes = msgspec.json.decode((self._takes / path.name).read_bytes(), type=dict[str, list[Recording]])
-        except (OSError, msgspec.DecodeError):
-            takes = {}
+        takes = self._listed_takes(path.name)
         if takes and _answers(next(reversed(takes.values()))) == file.replies:
             return takes
         return {
@@ -158,6 +191,10 @@ class RecordingFolder:
         partial = self._takes / "partial"
         partial.write_bytes(content)
         partial.replace(path)
+
+
+def _readable(file: _File) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(file), indent=2) + b"\n"
 
 
 def _answers(take: list[Recording]) -> list[_Answer]:

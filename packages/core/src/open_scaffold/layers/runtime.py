@@ -41,6 +41,7 @@ async def open_runtime(
     providers: Mapping[str, Provider] | None = None,
     mode: Mode = "live",
     recordings: str | os.PathLike[str] | None = None,
+    record: bool = True,
     ignore_in_recordings: Iterable[str | re.Pattern[str]] | None = None,
     model: str | None = None,
     limits: Mapping[str, Limit] | None = None,
@@ -62,6 +63,7 @@ async def open_runtime(
         providers: A `Provider` for each model string or prefix, besides the built-in ones.
         mode: Whether models are called or their recordings are played. See `Mode`.
         recordings: A folder to keep the recordings in. By default they are in the database.
+        record: With `False`, no new recordings are kept. Those that exist can still be played.
         ignore_in_recordings: Regular expressions for text that differs on each run, such as a new id or date. Text that
             matches does not decide which recording is played.
         model: A model string that replaces every agent's model.
@@ -80,6 +82,8 @@ async def open_runtime(
         clock: Your own `Clock`.
     """
     check_mode(mode)
+    if not isinstance(record, bool):
+        raise ConfigError(f"record takes True or False, not {record!r:.80}. A folder goes in recordings.")
     if recordings is not None and recorder is not None:
         raise ConfigError("Give recordings (a folder) or recorder (a service), not both.")
     ignored = IgnoredText(ignore_in_recordings)
@@ -108,12 +112,16 @@ async def open_runtime(
                 prices=prices or {},
                 clock=clock,
                 ignored=ignored,
+                records=record,
             ),
             model=model,
             clock=clock,
             services=services,
             tasks=tasks,
             database=database,
+            # Earlier runs may have recorded in the database, so an erasure looks there too.
+            idle_recorders=[] if recorder is None else [ProviderRecorderLive(opened)],
+            scrub_database=None if store is None else opened.scrub,
             quiet_time=seconds("open_runtime", "quiet_time", quiet_time),
         )
         tasks.start_soon(runtime.store.watch, lambda session_id: runtime.bus.publish(session_id, ()))

@@ -11,6 +11,9 @@ from returns.result import Result
 from open_scaffold.domain.errors import ScaffoldError
 from open_scaffold.domain.messages import ModelRequest, Reply, StreamChunk, ToolActivity
 
+AFTER_ALL = 2**31 - 1
+"""Begins the `order` of a reply that joins another session's take, and so sorts it last."""
+
 
 class Recording(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """One reply to the request whose hash is `key`.
@@ -24,6 +27,8 @@ class Recording(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
     reply: Reply
     activity: list[StreamChunk | ToolActivity] = []
     """What was streamed besides the reply's own text."""
+    added_by: str = ""
+    """The session that got it, where it has joined the take of another."""
 
 
 class RecordedPrompt(msgspec.Struct, frozen=True, rename="camel"):
@@ -36,7 +41,11 @@ class RecordedPrompt(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class ProviderRecorder(Protocol):
-    """Keeps model replies, so that they can be played back."""
+    """Keeps model replies, so that they can be played back.
+
+    For `sessions.erase` it also needs `erase(session_ids)`, which removes each reply whose `take` or `added_by` is one
+    of them, and returns a `Result` of how many.
+    """
 
     async def save(self, request: ModelRequest, recording: Recording) -> Result[None, ScaffoldError]:
         """Keep a reply, replacing one of the same key, take and order. It need not be flushed on return."""

@@ -61,6 +61,9 @@ class EventStore(Protocol):
 
     A session stored as `running` whose lease nobody alive holds is reported as `interrupted`, everywhere.
     An unknown id is `SessionNotFound`; a fault of the store itself is `StoreError`.
+
+    For `sessions.erase` it also needs `scrub()`, which clears away whatever deleted sessions have left in its storage,
+    and returns a `Result`.
     """
 
     async def create(self, sessions: Sequence[NewSession]) -> Result[None, ScaffoldError]:

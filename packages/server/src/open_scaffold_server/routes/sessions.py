@@ -36,6 +36,10 @@ class Prune(Given):
     dry_run: bool = False
 
 
+class Erase(Given):
+    dry_run: bool = False
+
+
 class Paging(Given):
     limit: PageSize = 50
     before: str | None = None
@@ -91,7 +95,7 @@ async def list_sessions(call: Call, query: Search) -> SessionPage:
 
 @route("POST", "/sessions/prune")
 async def prune_sessions(call: Call, body: Prune) -> SessionPage:
-    """Delete old sessions, and give them. Without `status`, only completed and aborted ones."""
+    """Delete old sessions, and give them. Without `status`, only completed and aborted ones. Recordings are kept."""
     pruned = await call.sessions.prune(older_than=body.older_than, status=body.status, dry_run=body.dry_run)
     return SessionPage(pruned, None)
 
@@ -117,9 +121,16 @@ async def get_session(call: Call, id: str) -> SessionInfo:
 
 @route("DELETE", "/sessions/{id}", open_to="owner")
 async def delete_session(call: Call, id: str) -> None:
-    """Remove a session and its children. Its forks live on."""
+    """Remove a session and its children. Its forks and recordings are kept: `erase` removes those too."""
     await call.check_family(id)
     await call.sessions.delete(id)
+
+
+# It is not open to the owner, as on SQLite every writer waits while the file is rewritten.
+@route("POST", "/sessions/{id}/erase")
+async def erase_session(call: Call, id: str, body: Erase) -> SessionPage:
+    """Remove a session with its children, forks, recordings, snapshots and letters, and give the sessions."""
+    return SessionPage(await call.sessions.erase(id, dry_run=body.dry_run), None)
 
 
 @route("POST", "/sessions/{id}/fork", status=201)

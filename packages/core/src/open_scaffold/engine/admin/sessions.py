@@ -36,6 +36,7 @@ from open_scaffold.domain.prompts import user_content
 from open_scaffold.domain.session import FINAL, SessionInfo, Status
 from open_scaffold.domain.text import storable
 from open_scaffold.domain.values import plain, sent_shape
+from open_scaffold.engine.admin.erasure import Eraser, reach_of
 from open_scaffold.engine.admin.exports import OnProgress, export
 from open_scaffold.engine.admin.forks import fork
 from open_scaffold.engine.admin.imports import import_
@@ -93,6 +94,7 @@ class Sessions:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._store = log.store
+        self._eraser = Eraser(log)
         self._faults: weakref.WeakSet[StoreError] = weakref.WeakSet()
 
     async def start(
@@ -308,7 +310,7 @@ class Sessions:
         return await fork(self._log, await self.get(id), position, patches)
 
     async def delete(self, id: str) -> None:
-        """Remove a session and its children. Its forks live on.
+        """Remove a session and its children. Its forks live on, and so do its recordings: `erase` removes those too.
 
         If the session is gone but has left children, it removes those.
         """
@@ -326,6 +328,44 @@ class Sessions:
             await anyio.sleep(0.02)
             doomed = await self._to_delete(id)
 
+    async def erase(self, id: str, *, dry_run: bool = False) -> builtins.list[SessionInfo]:
+        """Remove a session with its children, forks, recordings, snapshots and letters. Gives the sessions.
+
+        On SQLite no byte of them stays in the database's files, which are rewritten while writers wait. Exports,
+        backups and backtests are yours to remove. A child is refused, and so is a session that is running or has a
+        running fork. A fork's shared events stay with its source.
+
+        If it is cut short, repeat it. The id of a deleted session removes what that left. `dry_run` removes nothing.
+        """
+        if not isinstance(id, str) or not id.isprintable():
+            await self.get(id)  # It raises.
+        eraser = self._eraser
+        eraser.check_powers()
+        reach = await reach_of(self._store, id)
+        if dry_run:
+            return reach.sessions[::-1] or [await self.get(id)]
+        _refuse_running([each for each in reach.sessions if each.parent is None])
+        erased: dict[str, SessionInfo] = {}
+        since = next((each.created_at for each in reach.sessions if each.id == id), None)
+        give_up = time.monotonic() + _BRIEF_HOLD
+        async with eraser.scrubbing_after(id) as cut_short:
+            while reach.sessions:
+                try:
+                    _refuse_running(reach.sessions)
+                    erased |= {each.id: each for each in reversed(reach.sessions)}
+                    # Recordings go first, as only the sessions say whose to look for.
+                    await eraser.forget([*erased, *reach.deleted])
+                    await self._remove(reach.sessions)
+                except (SessionNotFound, SessionBusy):
+                    if time.monotonic() > give_up:
+                        raise
+                    await anyio.sleep(0.02)
+                reach = await reach_of(self._store, id, since)  # A fork may have been made meanwhile.
+            recordings = await eraser.forget([*{id, *erased}])
+        if not (erased or recordings or cut_short):
+            await self.get(id)  # It raises.
+        return [*erased.values()]
+
     async def prune(
         self,
         *,
@@ -335,7 +375,8 @@ class Sessions:
     ) -> builtins.list[SessionInfo]:
         """Delete the sessions, with their children, that have had no event for `older_than`. Gives them.
 
-        Without `status`, only completed and aborted ones. One that is running is always left.
+        Without `status`, only completed and aborted ones. One that is running is always left. Recordings are
+        kept: `erase` removes them with a session.
         """
         age, now = optional_seconds("prune", "older_than", older_than) or 0, self._log.clock.now()
         statuses = FINAL if status is None else [status] if isinstance(status, str) else [*status]
@@ -372,8 +413,7 @@ class Sessions:
         return [*below, info] if info.status in FINAL else [info, *below]
 
     async def _remove(self, sessions: Sequence[SessionInfo]) -> None:
-        for running in (each.id for each in sessions if each.status == "running"):
-            raise SessionBusy(f"Session {running!r} is running. Abort it, or wait for it to stop.", session_id=running)
+        _refuse_running(sessions)
         ids = [each.id for each in sessions]
         for id in ids:
             self._log.recent.forget(id)
@@ -415,6 +455,11 @@ class Sessions:
         with suppress(SessionNotFound):
             return bool(await self.get(id))
         return False
+
+
+def _refuse_running(sessions: Sequence[SessionInfo]) -> None:
+    for running in (each.id for each in sessions if each.status == "running"):
+        raise SessionBusy(f"Session {running!r} is running. Abort it, or wait for it to stop.", session_id=running)
 
 
 def _count(name: str, value: int) -> int:

@@ -62,7 +62,7 @@ class ReadOnlySessions(Sessions):
         raise InvalidInput("A backtest's trial may read sessions, but not start, steer or remove any.")
 
     start = resume = respond = signal = send = cancel_round = pause = abort = _refuse
-    fork = delete = prune = export = import_ = _refuse
+    fork = delete = erase = prune = export = import_ = _refuse
 
 
 @attrs.frozen
@@ -116,7 +116,7 @@ class Bench:
     def _resources(self, guide: TrialGuide) -> Resources:
         settings, log = guide.settings, attrs.evolve(self.into.log, clock=guide.clock)
         models = copy.copy(self.source.models)
-        models.use(attrs.evolve(models.recordings, records=self.keeps_recordings))
+        models.use(attrs.evolve(models.recordings, records=self.keeps_recordings and models.recordings.records))
         models.complete = partial(complete, guide, models.complete)
         return attrs.evolve(
             self.into,

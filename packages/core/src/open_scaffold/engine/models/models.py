@@ -43,10 +43,11 @@ class Models:
         prices: Mapping[str, Price],
         clock: Clock,
         ignored: IgnoredText | None = None,
+        records: bool = True,
     ) -> None:
         self.providers = providers
         self.prices, self._limiter = PriceList(prices, providers), Limiter(limits, clock)
-        self.use(Recordings(recorder, mode, ignored or IgnoredText()))
+        self.use(Recordings(recorder, mode, ignored or IgnoredText(), records))
 
     def use(self, recordings: Recordings) -> None:
         self.recordings = recordings

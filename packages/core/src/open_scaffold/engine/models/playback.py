@@ -13,7 +13,7 @@ from open_scaffold.engine.models.ignored_text import IgnoredText
 from open_scaffold.engine.models.replies import normalised
 from open_scaffold.engine.models.request_keys import not_recorded, request_bytes, request_key
 from open_scaffold.engine.models.turns import Send, Turn
-from open_scaffold.services.recorder import ProviderRecorder, Recording
+from open_scaffold.services.recorder import AFTER_ALL, ProviderRecorder, Recording
 from open_scaffold.services.results import unwrap
 
 Mode = Literal["live", "playback", "auto"]
@@ -24,9 +24,6 @@ one, and otherwise calls the model.
 """
 
 logger = logging.getLogger("open_scaffold.models")
-
-_AFTER_ALL = 2**31 - 1
-"""Sorts appended replies after the recorded ones."""
 
 
 def check_mode(mode: str) -> None:
@@ -63,12 +60,13 @@ class Recordings:
         if self.mode == "playback":
             raise await not_recorded(self.recorder, turn.recorded_as, turn.key, replies=len(recorded))
         if recorded and recorded[0].take != turn.take:
-            turn.take, turn.order = recorded[0].take, (_AFTER_ALL, nth)
+            turn.take, turn.order = recorded[0].take, (AFTER_ALL, nth)
         return await send(turn)
 
     async def record(self, send: Send, turn: Turn) -> Reply:
         reply = await send(turn)
-        recording = Recording(turn.key, turn.take, turn.order, reply, turn.stream.finish(reply.output))
+        guest = "" if turn.take == turn.session_id else turn.session_id
+        recording = Recording(turn.key, turn.take, turn.order, reply, turn.stream.finish(reply.output), guest)
         if not self.records:
             return reply
         try:

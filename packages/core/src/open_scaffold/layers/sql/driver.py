@@ -62,5 +62,8 @@ class Database(Protocol):
     async def flush(self) -> None:
         """Write what `write_later` still holds."""
 
+    async def scrub(self) -> None:
+        """Clear the bytes of deleted rows out of the database's files, where those are ours to rewrite."""
+
     async def watch(self, changed: Callable[[str], None]) -> None:
         """Until cancelled, report the `changes` of other owners' batches, and the sessions of owners that die."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import logging
+from collections.abc import Sequence
 
 import msgspec
 
@@ -14,11 +15,12 @@ from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql.driver import Batch, Database, Statement
 from open_scaffold.layers.sql.packing import pack, unpack
 from open_scaffold.layers.store_rules import as_result
-from open_scaffold.services.recorder import RecordedPrompt, Recording
+from open_scaffold.services.recorder import AFTER_ALL, RecordedPrompt, Recording
 
 logger = logging.getLogger("open_scaffold")
 
 EXCERPT_LENGTH = 600
+_ROWS_AT_ONCE = 200
 
 _FORGET = "DELETE FROM recordings WHERE (key, take, place) IN (SELECT * FROM (VALUES\n(?, ?, ?)\n) AS given)"
 _ADD = "INSERT INTO recordings (key, take, place, agent, size, data) VALUES\n(?, ?, ?, ?, ?, ?)\n"
@@ -89,6 +91,29 @@ class ProviderRecorderLive:
         of_key, values = ("", ()) if key is None else ("WHERE key = ?", (key,))
         rows = await self._database.write(Batch([Statement(f"DELETE FROM recordings {of_key} RETURNING key", values)]))
         return len(set(rows or ()))
+
+    @as_result
+    async def erase(self, session_ids: Sequence[str]) -> int:
+        """Remove the replies that those sessions got. It returns a `Result` of how many."""
+        await self._database.flush()
+        statements = [
+            Statement(f"DELETE FROM recordings WHERE {column} IN ({', '.join('?' * len(some))}) RETURNING number", some)
+            for column, values in (("take", [*session_ids]), ("number", await self._added_by(set(session_ids))))
+            for some in (values[start : start + _ROWS_AT_ONCE] for start in range(0, len(values), _ROWS_AT_ONCE))
+        ]
+        return len(await self._database.write(Batch(statements)) or ())
+
+    async def _added_by(self, session_ids: set[str]) -> builtins.list[object]:
+        """The numbers of the rows that those sessions added to the takes of others."""
+        sql = "SELECT number, key, size, data FROM recordings WHERE number > ? AND place LIKE ? ORDER BY number LIMIT ?"
+        numbers: builtins.list[object] = []
+        after = 0
+        while rows := (await self._database.read(Statement(sql, (after, f"{AFTER_ALL}.%", _ROWS_AT_ONCE))))[0]:
+            for number, key, size, data in rows:
+                if (stored := await _decode(key, data, size)) and stored.recording.added_by in session_ids:
+                    numbers.append(number)
+            after = rows[-1][0]
+        return numbers
 
 
 async def _decode(key: str, data: bytes, size: int) -> StoredRecording | None:

@@ -222,6 +222,11 @@ class EventStoreLive:
         """
         return await schedules.start(self._database, rule, time, session)
 
+    @as_result
+    async def scrub(self) -> None:
+        """For `sessions.erase`: rewrite an SQLite database's files without what was deleted."""
+        await self._database.scrub()
+
     async def watch(self, changed: Callable[[str], None]) -> None:
         await self._database.watch(changed)
 

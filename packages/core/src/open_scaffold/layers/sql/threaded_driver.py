@@ -103,6 +103,10 @@ class ThreadedDatabase(abc.ABC):
         if self._deferred_writes or self._deferred_under_way:
             await self.write(_NOTHING)
 
+    async def scrub(self) -> None:
+        """A server's files are its own to clear."""
+        await self.flush()
+
     async def watch(self, changed: Callable[[str], None]) -> None:
         send, receive = anyio.create_memory_object_stream[Sequence[str]](float("inf"))
         with send, receive:

@@ -18,11 +18,19 @@ LATEST_CHANGE = Statement("SELECT COALESCE(MAX(number), 0) FROM changes")
 # One statement with one row, since for each this thread takes the GIL from the event loop.
 _NEWS = (
     f"SELECT (SELECT COALESCE(MIN(number), 0) FROM changes), ({LATEST_CHANGE.sql}),"
-    " json_group_array(DISTINCT session_id) FROM changes WHERE number > ? AND owner <> ?"
+    " json_group_array(DISTINCT session_id) FROM changes WHERE number > ? AND owner <> ? AND session_id <> ''"
 )
 
 _SECONDS_BETWEEN_LOOKS = 0.015
 _LOOKS_BETWEEN_ROLL_CALLS = 10
+SECONDS_TO_NOTICE = 10 * _SECONDS_BETWEEN_LOOKS
+"""How long other processes get to learn of a deletion before its id is blanked."""
+
+
+def blank_deleted(up_to: int) -> Statement:
+    """The rows stay, or their numbers would be used again and watchers would miss those changes."""
+    sql = "UPDATE changes SET session_id = '' WHERE number <= ? AND session_id NOT IN (SELECT id FROM sessions)"
+    return Statement(sql, (up_to,))
 
 
 class Watcher:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from open_scaffold.domain.errors import ScaffoldError
+from open_scaffold.domain.errors import ScaffoldError, StoreError
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.sqlite import checkpoints, files
@@ -78,6 +78,26 @@ class Connection:
                 checkpoints.copy_log(self._path)
             finally:
                 self._roll_back()
+
+    def rewrite(self) -> None:
+        """Free pages, the gaps within pages and the WAL all keep old bytes, so only a whole new file is clean."""
+        cursor, asked_at = self._cursor, time.monotonic()
+        cursor.execute("PRAGMA temp_store = FILE")  # The copy may not fit in memory.
+        cursor.execute("PRAGMA busy_timeout = 100")  # This keeps new writers out while the last readers finish.
+        try:
+            self._when_unlocked(lambda: cursor.execute("VACUUM"), asked_at)
+            asked_at = time.monotonic()
+            while cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                if time.monotonic() - asked_at >= self.lock_timeout:
+                    raise StoreError(
+                        f"Another program holds a transaction on {self._path}, so erased bytes are still in its "
+                        "files. Close that program, and erase again.",
+                        code="STORE_LOCKED",
+                    )
+                time.sleep(0.005)
+        finally:
+            cursor.execute("PRAGMA busy_timeout = 0")
+            cursor.execute("PRAGMA temp_store = MEMORY")
 
     def _read(self, statements: Sequence[Statement]) -> list[Rows]:
         self._alive.clear()

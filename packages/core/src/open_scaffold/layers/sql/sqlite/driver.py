@@ -7,10 +7,12 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import anyio
+
 from open_scaffold.layers.sql.driver import Batch, Rows, Statement
 from open_scaffold.layers.sql.request_thread import GroupThread
 from open_scaffold.layers.sql.sqlite import files
-from open_scaffold.layers.sql.sqlite.changes import LATEST_CHANGE, Watcher
+from open_scaffold.layers.sql.sqlite.changes import LATEST_CHANGE, SECONDS_TO_NOTICE, Watcher, blank_deleted
 from open_scaffold.layers.sql.sqlite.connection import LEASED, Connection
 from open_scaffold.layers.sql.sqlite.owners import Owners
 from open_scaffold.layers.sql.threaded_driver import Outcome, ThreadedDatabase
@@ -53,6 +55,13 @@ class SqliteDatabase(ThreadedDatabase):
         self._check_open()
         found: list[Rows] = await self._reader.submit(functools.partial(self._reading.read, statements)).result()
         return found
+
+    async def scrub(self) -> None:
+        if self._path:
+            [[(latest,)]] = await self.read(LATEST_CHANGE)
+            await anyio.sleep(SECONDS_TO_NOTICE)
+            await self.write(Batch([blank_deleted(latest)]))
+            await self._writer.submit(self._writing.rewrite).result()
 
     async def _start_watching(self) -> None:
         if self._path:
