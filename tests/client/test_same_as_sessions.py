@@ -200,6 +200,14 @@ async def test_a_fork_takes_patches_and_runs(sessions):
     assert (await sessions.state(fork.id))["text"] == "On: Write about voles."
 
 
+async def test_erase(sessions):
+    await waiting(sessions, session_id="s")
+    assert [info.id for info in await sessions.erase("s", dry_run=True)] == ["s"]
+    assert [info.id for info in await sessions.erase("s")] == ["s"]
+    with pytest.raises(scaffold.SessionNotFound):
+        await sessions.erase("s")
+
+
 async def test_export_prune_and_import(sessions, tmp_path):
     info = await waiting(sessions, "parent", None)
     await sessions.abort(info.id)

@@ -1,6 +1,6 @@
 """Three worker processes keep two schedules on one clock, and one is killed at each of the clock's moves.
 
-Run it with a folder and the moves. Each is a time, and after a comma how many sessions must have run by then.
+Run it with a folder, a database and the moves. Each is a time, a comma, and how many sessions must have run by then.
 Workers are forked, because starting an interpreter for each kill would be slow.
 """
 
@@ -16,7 +16,7 @@ import anyio
 
 from open_scaffold import ScaffoldError, Schedule, context, durable, open_runtime
 
-FOLDER = Path(sys.argv[1])
+FOLDER, DATABASE = Path(sys.argv[1]), sys.argv[2]
 RAN = FOLDER / "ran"
 processes = multiprocessing.get_context("fork")
 seconds = processes.RawValue("d")
@@ -32,7 +32,8 @@ class SharedClock:
 
 
 async def note() -> None:
-    (RAN / context().session_id).touch()
+    """A killed run is repeated with the same key, so a second name with one id would mean a second session."""
+    (RAN / f"{context().session_id} {context().key}").touch()
 
 
 async def work():
@@ -40,7 +41,7 @@ async def work():
     flows = [
         durable(name=name, schedule=Schedule(line, timezone="Europe/Berlin"))(note) for name, line in lines.items()
     ]
-    async with open_runtime(FOLDER / "sessions.db", clock=SharedClock()) as runtime, runtime.worker(flows):
+    async with open_runtime(DATABASE, clock=SharedClock()) as runtime, runtime.worker(flows):
         (FOLDER / "begun").touch()
         # Finished sessions are removed, so that their ids cannot be what keeps a time from starting twice.
         while True:
@@ -81,4 +82,4 @@ def main(first, *moves):
         wait_for(lambda count=count: len(list(RAN.iterdir())) >= int(count))
 
 
-main(*sys.argv[2:])
+main(*sys.argv[3:])

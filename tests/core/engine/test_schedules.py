@@ -1,9 +1,7 @@
 """Which times of a schedule start a session."""
 
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import anyio
@@ -157,7 +155,8 @@ def test_the_latest_time_is_the_one_that_stepping_reaches(line, start, minutes):
     assert latest_time(schedule, first, now) == last
 
 
-def test_three_workers_under_kills_start_each_time_once_across_both_clock_changes(tmp_path):
+@pytest.mark.parametrize("kind", ["file", "postgres"])
+def test_three_workers_under_kills_start_each_time_once_across_both_clock_changes(kind, tmp_path):
     # Berlin's clocks change at 01:00 UTC on both days. The nightly line is 02:30, which is skipped and then doubled.
     starts = {
         "20300331T0000Z": ["hourly-20300331T0000Z"],
@@ -177,10 +176,8 @@ def test_three_workers_under_kills_start_each_time_once_across_both_clock_change
     for moment, ids in starts.items():
         expected += ids
         moves.append(f"{moment},{len(expected)}")
-    drill = [sys.executable, "-m", "tests.support.schedule_drill", tmp_path, "20300330T2330Z", *moves]
-    subprocess.run(drill, cwd=ROOT, check=True, timeout=150)
+    with fresh_address(kind, tmp_path) as address:
+        drill = [sys.executable, "-m", "tests.support.schedule_drill", tmp_path, address, "20300330T2330Z", *moves]
+        subprocess.run(drill, cwd=ROOT, check=True, timeout=150)
 
-    assert sorted(path.name for path in (tmp_path / "ran").iterdir()) == sorted(expected)
-    with closing(sqlite3.connect(tmp_path / "sessions.db")) as database:
-        ever_created = database.execute("SELECT seq FROM sqlite_sequence WHERE name = 'sessions'").fetchall()
-    assert ever_created == [(len(expected),)]
+    assert sorted(path.name.split()[0] for path in (tmp_path / "ran").iterdir()) == sorted(expected)
