@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -67,14 +67,24 @@ def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
     return Chunk(chunks[0].start, chunks[-1].stop, b"[%b]" % b",".join(chunk.json[1:-1] for chunk in chunks))
 
 
-def decode_events(session_id: str, first: int, json: bytes, start: int, stop: int) -> list[Event]:
-    """Those events of the chunk beginning at position `first` that lie from `start` up to `stop`."""
+def decode_events(
+    session_id: str, first: int, json: bytes, start: int, stop: int, names: Collection[str] | None = None
+) -> list[Event]:
+    """Those events of the chunk beginning at position `first` that lie from `start` up to `stop`, and have such a name.
+
+    The chunk must reach as far as `stop`.
+    """
     start = max(start, first)
     try:
-        entries = _entries.decode(json)[start - first : stop - first]
+        entries = _entries.decode(json)
+        if first + len(entries) < stop:
+            raise damaged(f"session {session_id!r} has no event at position {first + len(entries)}")
         return [
             Event(event_id, session_id, position, name, _payload_decoder(name).decode(payload), timestamp, caused_by)
-            for position, (event_id, name, timestamp, caused_by, payload) in enumerate(entries, start)
+            for position, (event_id, name, timestamp, caused_by, payload) in enumerate(
+                entries[start - first : stop - first], start
+            )
+            if names is None or name in names
         ]
     except (msgspec.DecodeError, UnicodeError) as error:
         raise damaged(f"the events of session {session_id!r} from {start} cannot be read ({error})") from error

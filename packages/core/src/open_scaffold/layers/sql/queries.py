@@ -9,6 +9,11 @@ from open_scaffold.services.store import SessionQuery
 SUMMARY = "id, workflow, status, length, info"
 """A summary, after the columns that it must agree with."""
 
+_PARTS = (
+    "SELECT source, start, stop FROM shares WHERE log = (SELECT log FROM sessions WHERE id = ?)"
+    " UNION ALL SELECT log, shared, length FROM sessions WHERE id = ?"
+)
+
 
 def session(session_id: str, columns: str) -> Statement:
     return Statement(f"SELECT {columns} FROM sessions WHERE id = ?", (session_id,))
@@ -20,18 +25,26 @@ def has_letters(session_id: str) -> Statement:
 
 def parts(session_id: str) -> Statement:
     """The log, start and stop of each stretch of a session's events, in order. The last is its own."""
-    return Statement(
-        "SELECT source, start, stop FROM shares WHERE log = (SELECT log FROM sessions WHERE id = ?)"
-        " UNION ALL SELECT log, shared, length FROM sessions WHERE id = ? ORDER BY 2",
-        (session_id, session_id),
+    return Statement(f"{_PARTS} ORDER BY 2", (session_id, session_id))
+
+
+def chunks(session_id: str, start: int, stop: int, max_bytes: int) -> Statement:
+    """The start, stop, size and data of the chunks that hold those events, in any order.
+
+    A chunk's stop is where the session stops using it. Every `data` is NULL if the sizes add up to over `max_bytes`.
+    """
+    # A left join makes every planner begin with the parts.
+    found = (
+        "FROM part LEFT JOIN chunks ON chunks.log = part.source AND chunks.start < part.stop AND chunks.start >="
+        " COALESCE((SELECT MAX(start) FROM chunks earlier WHERE log = part.source AND start <= ?), 0)"
     )
-
-
-def chunks(log: int, start: int, stop: int, limit: int) -> Statement:
     return Statement(
-        "SELECT start, size, data FROM chunks WHERE log = ? AND start < ?"
-        " AND start >= (SELECT MAX(start) FROM chunks WHERE log = ? AND start <= ?) ORDER BY start LIMIT ?",
-        (log, stop, log, start, limit),
+        f"WITH whole AS ({_PARTS}), part AS (SELECT source, CASE WHEN stop < ? THEN stop ELSE ? END AS stop"
+        " FROM whole WHERE start < ? AND stop > ?)"
+        " SELECT COALESCE(chunks.start, part.stop),"
+        " CASE WHEN chunks.stop < part.stop THEN chunks.stop ELSE part.stop END, COALESCE(size, 0),"
+        f" CASE WHEN (SELECT SUM(size) {found}) <= CAST(? AS BIGINT) THEN data END {found}",
+        (session_id, session_id, stop, stop, stop, start, start, max_bytes, start),
     )
 
 

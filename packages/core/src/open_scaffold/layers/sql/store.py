@@ -21,21 +21,16 @@ from open_scaffold.layers import store_rules as rules
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.places import Places, limits_on
 from open_scaffold.layers.sql import queries, schedules, writes
-from open_scaffold.layers.sql.driver import Batch, Database, Rows, Statement
-from open_scaffold.layers.sql.packing import unpack
+from open_scaffold.layers.sql.driver import Batch, Database, Statement
 from open_scaffold.layers.sql.queue import due_sessions
+from open_scaffold.layers.sql.reader import PAGE_BYTES, Reader
 from open_scaffold.layers.sql.summaries import Summaries
 from open_scaffold.layers.sql.tail import Tail
 from open_scaffold.layers.store_rules import as_result
 from open_scaffold.services.store import Lease, NewSession, Ready, SessionQuery
 
-# Long work is done in pieces of these sizes, and the event loop runs between them.
-_CHUNKS_PER_READ = 1000
-_BYTES_PER_TURN = 1024 * 1024
 _SESSIONS_PER_TURN = 500
-
-_BYTES_PER_READ = 4 * 1024 * 1024
-"""A libSQL server refuses to answer with more than 10 MB."""
+"""Long work is done in pieces of this size, and the event loop runs between them."""
 
 
 class EventStoreLive:
@@ -63,7 +58,7 @@ class EventStoreLive:
         if rows := await database.write(
             await writes.begin(database, session), undo=writes.disown(database, session_id)
         ):
-            self._tails[session_id] = Tail(running=session.info.status == "running")
+            self._tails[session_id] = Tail(rows[0][0], running=session.info.status == "running")
             return Lease(session_id, rows[0][0])
         raise await self._why_not_created([session])
 
@@ -94,7 +89,7 @@ class EventStoreLive:
         database, session_id = self._database, lease.session_id
         start = rules.first_position(events, info)
         if start is not None:
-            tail = self._tails.pop(session_id, None) or Tail(running=False)
+            tail = self._tails.pop(session_id, None) or Tail(lease.epoch, running=False)
             chunks, rows = tail.chunks_for(events), None
             was_running, tail.running = tail.running, info.status == "running"
             if was_running and tail.running and last_taken is None:
@@ -129,6 +124,23 @@ class EventStoreLive:
     @as_result
     async def read(self, session_id: str, start: int = 0, stop: int | None = None) -> builtins.list[Event]:
         return await self._read(session_id, start, sys.maxsize if stop is None else stop)
+
+    @as_result
+    async def read_page(
+        self, session_id: str, start: int, stop: int, names: Collection[str] | None = None
+    ) -> tuple[builtins.list[Event], int, int]:
+        """Like `read`, but it ends early after about 8 MB of JSON, and with `names` gives only events of those names.
+
+        The `Result` holds the events, the position to go on from, and the bytes of JSON that it went through.
+        """
+        reader = Reader(self._database, session_id, start, names)
+        await reader.read(stop, PAGE_BYTES)
+        return reader.events, reader.position, reader.size
+
+    def bytes_appended(self, lease: Lease) -> int:
+        """Return the bytes of JSON that were appended under that lease, or 0 if that is not known."""
+        tail = self._tails.get(lease.session_id)
+        return tail.appended if tail and tail.epoch == lease.epoch else 0
 
     @as_result
     async def get(self, session_id: str) -> SessionInfo:
@@ -255,23 +267,9 @@ class EventStoreLive:
         return rows[0]
 
     async def _read(self, session_id: str, start: int, stop: int) -> builtins.list[Event]:
-        [parts] = await self._database.read(queries.parts(session_id))
-        if not parts:
-            raise rules.not_found(session_id)
-        events: builtins.list[Event] = []
-        start, limit = max(start, 0), _BYTES_PER_READ // stored_form.CHUNK_BYTES
-        for log, _, part_stop in parts:
-            until = min(stop, part_stop)
-            while (position := start + len(events)) < until:
-                [chunks] = await self._database.read(queries.chunks(log, position, until, limit))
-                if found := await _decode(session_id, chunks, position, until):
-                    events += found
-                    limit = min(_CHUNKS_PER_READ, 1 + _BYTES_PER_READ // max(size for _, size, _ in chunks))
-                elif await self._columns(session_id, "log") != parts[-1][:1]:
-                    raise rules.not_found(session_id)  # deleted while it was being read
-                else:
-                    raise stored_form.damaged(f"session {session_id!r} has no event at position {position}")
-        return events
+        reader = Reader(self._database, session_id, start, None)
+        await reader.read(stop)
+        return reader.events
 
     async def _why_not_created(self, sessions: Sequence[NewSession]) -> ScaffoldError:
         named = {name for new in sessions for name in (new.info.id, new.shares) if name is not None}
@@ -287,19 +285,3 @@ class EventStoreLive:
                     return rules.fork_past_end(new.shares, shared, lengths[new.shares])
             lengths[new.info.id] = new.info.length
         return StoreError("Another writer changed these sessions while they were being created. Try again.")
-
-
-async def _decode(session_id: str, chunks: Rows, start: int, stop: int) -> list[Event]:
-    """The events from `start`, as far as the chunks hold them without a gap."""
-    events: list[Event] = []
-    decoded = 0
-    for first, size, data in chunks:
-        position = start + len(events)
-        if first > position:
-            break
-        events += stored_form.decode_events(session_id, first, await unpack(data, size), position, stop)
-        decoded += size
-        if decoded > _BYTES_PER_TURN:
-            decoded = 0
-            await checkpoint()
-    return events

@@ -14,7 +14,10 @@ _HELD_BYTES = 24 * 1024
 class Tail:
     """It must be dropped if an append fails."""
 
-    def __init__(self, *, running: bool) -> None:
+    def __init__(self, epoch: int, *, running: bool) -> None:
+        self.epoch = epoch
+        self.appended = 0
+        """Bytes of JSON."""
         self.running = running
         """The stored status is known to be `running`."""
         self._streamed: list[Chunk] = []
@@ -26,6 +29,8 @@ class Tail:
         them again with its own events, as one row: compressed together, they take a fraction of the space.
         """
         chunks = [*encode_events(events)]
+        for chunk in chunks:
+            self.appended += len(chunk.json)
         if not chunks or not (self._streamed or isinstance(events[0].payload, Delta)):
             return chunks
         if self._streamed and self._streamed[-1].stop != chunks[0].start:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Iterator
 
+import msgspec
+
 from open_scaffold.domain.errors import StoreError
 from open_scaffold.domain.session import Letter
 from open_scaffold.engine.log.history import CURSOR, STATE
@@ -58,10 +60,11 @@ def _in_log(connection: sqlite3.Connection, session_id: str, own_log: int, lengt
 
 def _holds(session_id: str, start: int, stop: int, size: int, data: bytes) -> bool:
     try:
-        events = stored_form.decode_events(session_id, start, stored_form.decompress(data, size), start, stop + 1)
+        json = stored_form.decompress(data, size)
+        stored_form.decode_events(session_id, start, json, start, stop)
+        return len(stored_form.decode(json, list[msgspec.Raw])) == stop - start
     except StoreError:
         return False
-    return len(events) == stop - start
 
 
 def _in_inbox(connection: sqlite3.Connection, log: int, posted: int) -> Iterator[str]:
