@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from open_scaffold import ConfigError, RecordingNotFound, agent, assign, open_runtime, run, workflow
 from open_scaffold.domain.messages import Image, Message, ModelRequest, Text
+from open_scaffold.engine.machine.histories import ChangedMessages
 from open_scaffold.engine.models.ignored_text import IgnoredText
 from open_scaffold.providers import FunctionProvider, Reply, ToolCall
 
@@ -82,7 +83,7 @@ async def test_a_request_that_matches_no_pattern_keeps_its_key(tmp_path):
 
 def masked(content, patterns):
     request = ModelRequest(agent="a", model="test:m", messages=[Message("user", content)])
-    return IgnoredText(patterns).masked(request).messages[0].content
+    return IgnoredText(patterns).masked(request, ChangedMessages()).messages[0].content
 
 
 def test_text_parts_are_masked_and_images_are_not():

@@ -84,7 +84,7 @@ async def complete(guide: TrialGuide, send: Send, turn: Turn) -> Reply:
     call = session.cursor.calls[turn.call]
     assert isinstance(call, AgentCall)
     at = ids.turn(call.id, call.turn)
-    turn.key, place = session.resources.models.recordings.key_of(request), (*track.path, at)
+    turn.key, place = session.resources.models.recordings.key_of(request, turn.known), (*track.path, at)
     await guide.hold_if_over(session, call.id)
     await turn.admit()
     if request.agent not in guide.settings.resample:

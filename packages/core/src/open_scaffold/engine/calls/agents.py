@@ -30,6 +30,7 @@ from open_scaffold.engine.live.session import Session
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.decisions import Decision
 from open_scaffold.engine.machine.failures import report, retry_at, work_error
+from open_scaffold.engine.machine.histories import KnownHistory
 from open_scaffold.engine.machine.open_calls import AgentCall
 from open_scaffold.engine.machine.summaries import conversation_of
 from open_scaffold.engine.machine.user_code import setting
@@ -45,7 +46,9 @@ MAX_REPAIRS = 2
 async def run_turn(session: Session, call: AgentCall) -> Decision:
     context = session.decision_context()
     agent: Agent[Any] = context.work(call)
-    began, conversation, request = time.perf_counter(), conversation_of(session.cursor, call), None
+    assert call.prompt is not None
+    known = context.histories.of(call.name, call.item, len(call.prompt.messages) + len(call.messages))
+    began, conversation, request = time.perf_counter(), conversation_of(session.cursor, call, known), None
     turn_id, has_fallback = ids.turn(call.id, call.turn), call.fallbacks + 1 < len(call.models)
     try:
         with contained():
@@ -69,7 +72,8 @@ async def run_turn(session: Session, call: AgentCall) -> Decision:
                 request = summary_request(agent.compact, call, conversation, count)
                 send = partial(_send, session, call, ids.inner(turn_id, count), {}, lambda piece: None, has_fallback)
                 return Decision(await sum_up(session, agent.compact, call, conversation, count, request, send))
-            reply, key = await _send(session, call, turn_id, tools, _stream(session, call), has_fallback, request)
+            stream = _stream(session, call)
+            reply, key = await _send(session, call, turn_id, tools, stream, has_fallback, request, known)
             return Decision(_outcome(agent, call, tools, reply, key, elapsed_ms(began)))
     except Exception as cause:
         too_long = isinstance(cause, ProviderError) and cause.code == "CONTEXT_EXCEEDED"
@@ -85,6 +89,7 @@ async def _send(
     stream: Stream,
     has_fallback: bool,
     request: ModelRequest,
+    known: KnownHistory | None = None,
 ) -> tuple[Reply, str]:
     """Gives the reply, and the request's key among the recordings."""
     context, models = session.decision_context(), session.resources.models
@@ -102,6 +107,7 @@ async def _send(
         timeout=optional_seconds(f"Agent {call.name!r}", "timeout", timeout),
         budgets=await budgets_over(session),
         has_fallback=has_fallback,
+        known=known or KnownHistory(),
     )
     session.on_request(call, turn.request)
     try:

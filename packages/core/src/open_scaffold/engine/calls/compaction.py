@@ -17,7 +17,7 @@ from open_scaffold.domain.tokens import message_tokens, request_tokens
 from open_scaffold.engine.calls.steps import elapsed_ms
 from open_scaffold.engine.live.session import Session
 from open_scaffold.engine.machine.open_calls import AgentCall
-from open_scaffold.engine.machine.summaries import Conversation, digest_of, fitted
+from open_scaffold.engine.machine.summaries import Conversation, fitted
 
 _SMALLEST_WINDOW = 50
 
@@ -63,7 +63,7 @@ async def sum_up(
     send: Callable[[ModelRequest], Awaitable[tuple[Reply, str]]],
 ) -> ev.AgentCompacted:
     request = replace(request, model=session.resources.model(call.name) or request.model)
-    began, digest = time.perf_counter(), digest_of(conversation.messages[:count])
+    began, digest = time.perf_counter(), conversation.digest(count)
     session.summing_up[count, digest] = anyio.Event()
     try:
         reply, key = await send(request)

@@ -154,6 +154,7 @@ class Session:
             self.errors,
             resources.model,
             self.claims,
+            journal.histories,
         )
 
     def emit(self, decision: Decision, name: str | None = None) -> None:

@@ -53,7 +53,7 @@ def _patches_of(event: Event) -> list[dict[str, Any]]:
     return update.patches or [] if update.state is msgspec.UNSET else [{"op": "add", "path": "", "value": update.state}]
 
 
-CURSOR = Projection("cursor-7", Cursor, Cursor(), fold)
+CURSOR = Projection("cursor-8", Cursor, Cursor(), fold)
 STATE: Projection[Any] = Projection("state-1", Any, None, next_state)
 
 

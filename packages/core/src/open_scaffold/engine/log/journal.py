@@ -41,6 +41,7 @@ from open_scaffold.engine.log.snapshots import SnapshotSchedule
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.fold import fold
+from open_scaffold.engine.machine.histories import KnownHistories
 from open_scaffold.engine.machine.letters import events_for
 from open_scaffold.services.bus import EventBus
 from open_scaffold.services.clock import Clock
@@ -78,6 +79,7 @@ class Journal:
         """The typed state, where the workflow's code is at hand."""
         self.typed_by: object = None
         """The workflow under which `state` may be used again by a later run."""
+        self.histories = KnownHistories()
         self.has_letters = lease is not None
         self.cursor_snapshots = self.state_snapshots = SnapshotSchedule()
         self.broken = False
@@ -101,6 +103,7 @@ class Journal:
         journal = cls(log, info, loaded.cursor, lease)
         journal.cursor_snapshots, journal.state_snapshots = loaded.cursor_snapshots, loaded.state_snapshots
         journal.state, journal.typed_by, journal._mark = loaded.state, loaded.typed_by, loaded.mark
+        journal.histories = loaded.histories
         return journal
 
     def emit(self, payload: ev.Payload, caused_by: str | None = None, name: str | None = None) -> ev.Event:
@@ -174,7 +177,7 @@ class Journal:
         """Gives whether letters came too late to be taken."""
         lease, self._lease = self._lease, None
         if self._mark is not None and not self.broken and self.cursor.length == self.info.length:
-            typed = (self.state, self.state_snapshots, self.typed_by) if self.typed_by else ()
+            typed = (self.state, self.state_snapshots, self.typed_by, self.histories) if self.typed_by else ()
             self.log.recent.keep(self.info.id, Loaded(self.cursor, self.cursor_snapshots, self._mark, *typed))
         return lease is not None and await _release(self.log, lease)
 

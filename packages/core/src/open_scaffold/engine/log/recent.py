@@ -18,6 +18,7 @@ from open_scaffold.engine.log.history import CURSOR, PAGE, History
 from open_scaffold.engine.log.snapshots import SnapshotSchedule
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.fold import fold
+from open_scaffold.engine.machine.histories import KnownHistories
 from open_scaffold.services.results import unwrap
 
 MAX_CHATS = 128
@@ -39,12 +40,13 @@ class Loaded:
     state_snapshots: SnapshotSchedule = attrs.field(factory=SnapshotSchedule)
     typed_by: object = None
     """The workflow that `state` was loaded under. Any other must load it again, as its types may differ."""
+    histories: KnownHistories = attrs.field(factory=KnownHistories)
 
     @property
     def weight(self) -> int:
         """The prompts hold the history. A state with much else in it shows in the size of its snapshot."""
         cursor = self.cursor
-        prompts = sum(map(len, cursor.prompts.values()))
+        prompts = sum(prompt.length for prompt in cursor.prompts.values())
         return max(prompts, self.state_snapshots.whole) + cursor.length * _BYTES_PER_EVENT
 
 

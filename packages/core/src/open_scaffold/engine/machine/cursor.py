@@ -19,6 +19,7 @@ from open_scaffold.domain.events import (
     Style,
     TimerStarted,
 )
+from open_scaffold.domain.prompt_text import PromptText
 from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.usage import Budget, Usage
 from open_scaffold.engine.machine.open_calls import Call, ChildCall, Summary
@@ -132,7 +133,7 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     """Since the last progress."""
     backoff: datetime | None = None
     """When the wait after the last of those crashes ends."""
-    prompts: PMap[str, str] = pmap()
+    prompts: PMap[str, PromptText] = pmap()
     """Each agent's last prompt, which its next is logged as edits to."""
     summaries: tuple[Summary, ...] = ()
     """The latest ones, newest first, for later calls to use."""

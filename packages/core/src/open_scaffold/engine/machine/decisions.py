@@ -15,6 +15,7 @@ from open_scaffold.domain.errors import ScaffoldError, WorkflowError, caused
 from open_scaffold.domain.events import Payload
 from open_scaffold.domain.values import load_at
 from open_scaffold.engine.machine.cursor import Cursor, Outcome
+from open_scaffold.engine.machine.histories import KnownHistories
 from open_scaffold.engine.machine.open_calls import Call
 from open_scaffold.engine.machine.user_code import CallbackFault, callback, with_origin
 
@@ -67,6 +68,7 @@ class DecisionContext(msgspec.Struct, frozen=True):
     model: Callable[[str], str | None] = lambda agent: None
     """Gives the model that replaces an agent's own, if any."""
     claims: Mapping[str, Claim] = {}
+    histories: KnownHistories = msgspec.field(default_factory=KnownHistories)
 
     @property
     def now(self) -> datetime:

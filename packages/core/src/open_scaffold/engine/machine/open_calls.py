@@ -13,6 +13,7 @@ from pyrsistent import PVector, pvector
 from open_scaffold.domain.answers import decision_of
 from open_scaffold.domain.events import InputRequested, InputResponse
 from open_scaffold.domain.messages import Message, ToolCall
+from open_scaffold.domain.prompt_text import PromptText
 from open_scaffold.domain.questions import Approve, Deny
 from open_scaffold.domain.usage import Usage
 from open_scaffold.engine.machine import ids
@@ -147,8 +148,7 @@ class AgentCall(_Call, frozen=True, kw_only=True):
     """How far down that list this turn has gone."""
     passing_fault: dict[str, Any] | None = None
     """A retryable error on the way down, which makes the list worth trying again."""
-    prompt: str | None = None
-    """As JSON text."""
+    prompt: PromptText | None = None
     messages: PVector[Message] = pvector()
     """What the finished turns and their tools have added."""
     turn: int = 1

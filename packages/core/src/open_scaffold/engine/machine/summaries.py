@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import accumulate
 
 import attrs
@@ -13,8 +14,8 @@ from open_scaffold.domain.messages import Message, Prompt, Text
 from open_scaffold.domain.text import shortened
 from open_scaffold.domain.tokens import BYTES_PER_TOKEN, message_tokens
 from open_scaffold.engine.machine.cursor import Cursor
+from open_scaffold.engine.machine.histories import KnownHistory, RunningHash
 from open_scaffold.engine.machine.open_calls import AgentCall, Summary
-from open_scaffold.engine.machine.turns import decode_prompt
 
 _INTRODUCTION = "[The earlier messages of this conversation have been replaced by this summary.]"
 _SHORTEST = 100
@@ -24,6 +25,8 @@ _INSTRUCTIONS = (
     "instruction, fact, name, id, decision and tool result that may still matter, and say what remains to be done. "
     "Write at most {words} words, and nothing but the summary."
 )
+_new_hash = partial(hashlib.blake2b, digest_size=10)
+_sorted = msgspec.json.Encoder(order="sorted")
 
 
 @attrs.frozen
@@ -34,6 +37,7 @@ class Conversation:
     summary: Summary | None
     from_prompt: int
     """How many of the messages the prompt gave. The call's own turns added the rest."""
+    running_hash: RunningHash
 
     @property
     def covered(self) -> int:
@@ -77,9 +81,12 @@ class Conversation:
         """Whether a summary with this count and digest can stand for the first messages."""
         messages = self.messages
         is_cut = count < len(messages) and messages[count].role != "tool"
-        return (
-            is_cut and digest.startswith(_digest(messages[count - 1 : count])) and digest == digest_of(messages[:count])
-        )
+        return is_cut and digest.startswith(_digest(messages[count - 1 : count])) and digest == self.digest(count)
+
+    def digest(self, count: int) -> str:
+        """Of the first messages. It begins with one of the last alone, which rules most histories out at once."""
+        first = self.messages[:count]
+        return _digest(first[-1:]) + self.running_hash.of(_new_hash, _sorted, b"", first, b"")[0]
 
     def better_summary(self, summaries: Iterable[Summary]) -> Summary | None:
         """Of these, the one that stands for the most messages, if that is more than are summed up now."""
@@ -87,12 +94,13 @@ class Conversation:
         return next((each for each in further if self.begins_with(each.count, each.digest)), None)
 
 
-def conversation_of(cursor: Cursor, call: AgentCall) -> Conversation:
-    prompt = decode_prompt(call.prompt or "")
-    system = [prompt.system, *(message.text for message in prompt.messages if message.role == "system")]
-    messages = [*(message for message in prompt.messages if message.role != "system"), *call.messages]
-    joined = "\n\n".join(filter(None, system)) or None
-    conversation = Conversation(joined, messages, call.summary, len(messages) - len(call.messages))
+def conversation_of(cursor: Cursor, call: AgentCall, known: KnownHistory | None = None) -> Conversation:
+    assert call.prompt is not None
+    known = known or KnownHistory()
+    notes, messages = known.decoded.of(call.prompt)
+    system = "\n\n".join(filter(None, [call.prompt.system, *(note.text for note in notes)])) or None
+    messages += call.messages
+    conversation = Conversation(system, messages, call.summary, len(messages) - len(call.messages), known.summed_up)
     if call.summary is not None or not call.compacts:
         return conversation
     earlier = (each for each in cursor.summaries if each.number <= call.summaries_seen)
@@ -103,13 +111,9 @@ def prompt_sent(cursor: Cursor, call: AgentCall) -> Prompt:
     conversation = conversation_of(cursor, call)
     if conversation.summary is not None:
         return Prompt(conversation.sent, conversation.system)
-    first = decode_prompt(call.prompt or "")
+    assert call.prompt is not None
+    first = call.prompt.decoded()
     return Prompt([*first.messages, *call.messages], first.system)
-
-
-def digest_of(messages: Sequence[Message]) -> str:
-    """It begins with a digest of the last message alone, which rules most histories out at little cost."""
-    return _digest(messages[-1:]) + _digest(messages)
 
 
 def fitted(texts: Sequence[str], tokens: int) -> list[str]:
@@ -133,4 +137,4 @@ def _as_text(message: Message) -> str:
 
 
 def _digest(messages: Sequence[Message]) -> str:
-    return hashlib.blake2b(msgspec.json.encode(messages, order="sorted"), digest_size=10).hexdigest()
+    return _new_hash(_sorted.encode(messages)).hexdigest()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -13,16 +12,11 @@ from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.definitions.work import Agent, model_list
-from open_scaffold.domain.edits import edits_between
 from open_scaffold.domain.errors import AgentError, DefinitionError, ScaffoldError
-from open_scaffold.domain.messages import Prompt
-from open_scaffold.domain.prompts import as_messages, input_as_prompt, not_messages
 from open_scaffold.domain.questions import Deny
-from open_scaffold.domain.state import produce, to_json
-from open_scaffold.domain.values import plain
+from open_scaffold.domain.state import produce
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.chatting import join_message
-from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.decisions import Decision, DecisionContext
 from open_scaffold.engine.machine.failures import work_error
 from open_scaffold.engine.machine.open_calls import (
@@ -32,16 +26,13 @@ from open_scaffold.engine.machine.open_calls import (
     ToolRun,
 )
 from open_scaffold.engine.machine.outcomes import apply_tool_updates
-from open_scaffold.engine.machine.user_code import callback, setting
+from open_scaffold.engine.machine.prompting import with_prompt
+from open_scaffold.engine.machine.user_code import setting
 
 MAX_REJECTIONS = 3
 """How often an output that its check rejects is sent back."""
 OVERTAKEN = Deny("The user sent a message instead of approving it.")
 _TIMED_OUT = Deny("Nobody approved it in time.")
-_ALWAYS_WHOLE = 512
-"""A prompt of up to this many characters is logged whole, which is easier to read."""
-
-decode_prompt = msgspec.json.Decoder(Prompt).decode
 
 
 def start_tool(context: DecisionContext, run: ToolRun) -> Decision:
@@ -120,7 +111,7 @@ def _next_turn(context: DecisionContext, agent: Agent[Any], call: AgentCall) -> 
         call.id, agent.name, model, None, None, call.item, attempt, listed, agent.compact is not None
     )
     if call.prompt is None:
-        return _with_prompt(context.cursor, started, _prompt_text(agent, context.arguments(call), context.input(call)))
+        return with_prompt(context, call, started)
     if call.turn == 1:
         return started
     if call.tool_turns >= agent.max_turns:
@@ -143,32 +134,3 @@ def _models(agent: Agent[Any], arguments: tuple[Any, ...]) -> list[str]:
     if not (models := model_list(given)):
         raise DefinitionError(f"model gave {given!r}, not text such as 'openai:gpt-6.1-terra', or a list of such.")
     return models
-
-
-def _with_prompt(cursor: Cursor, started: ev.AgentStarted, text: str) -> ev.AgentStarted:
-    try:
-        prompt = decode_prompt(text)
-    except msgspec.ValidationError as error:
-        raise not_messages(error) from None
-    if not prompt.messages:
-        raise DefinitionError("prompt gave no messages.")
-    if len(text) > _ALWAYS_WHOLE and (last := cursor.prompts.get(started.agent)):
-        edits = edits_between(last, text)
-        if any(not isinstance(edit, str) and edit[1] > 64 for edit in edits):
-            return replace(started, edits=edits)
-    return replace(started, prompt=prompt)
-
-
-def _prompt_text(agent: Agent[Any], arguments: tuple[Any, ...], input: Any) -> str:
-    """The prompt as JSON, exactly as the fold will write it."""
-    given = setting("prompt", agent.prompt, *arguments)
-    if input is not None:
-        given = input_as_prompt(input) if given is None else [*as_messages(given), *as_messages(input_as_prompt(input))]
-    elif agent.prompt is None:
-        raise DefinitionError("it has no prompt, and was given no input. Give it one or the other.")
-    system = to_json(setting("system", agent.system, *arguments), str | None, where="the system prompt")
-    given = callback("prompt", list, given) if isinstance(given, Iterator) else given
-    try:
-        return msgspec.json.encode(Prompt(as_messages(given), system)).decode()
-    except UnicodeEncodeError:
-        return msgspec.json.encode(Prompt(as_messages(plain(given, "the prompt")), system)).decode()

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from open_scaffold.domain.errors import ConfigError
 from open_scaffold.domain.messages import Message, ModelRequest, Text
+from open_scaffold.engine.machine.histories import ChangedMessages
 
 PLACEHOLDER = "<ignored>"
 """It goes into the keys of users' recordings, so it can never change."""
@@ -25,12 +26,12 @@ class IgnoredText:
             )
         self._patterns = [_compiled(pattern) for pattern in patterns or ()]
 
-    def masked(self, request: ModelRequest) -> ModelRequest:
+    def masked(self, request: ModelRequest, known: ChangedMessages) -> ModelRequest:
         """The request as recordings know it, with a placeholder for each match in its system prompt and messages."""
         if not self._patterns:
             return request
         system = request.system and self._masked_text(request.system)
-        return replace(request, system=system, messages=[self._masked_message(each) for each in request.messages])
+        return replace(request, system=system, messages=known.of(request.messages, self._masked_message))
 
     def _masked_message(self, message: Message) -> Message:
         if isinstance(message.content, str):

@@ -9,9 +9,10 @@ import attrs
 
 from open_scaffold.domain.errors import ConfigError, describe, suggest
 from open_scaffold.domain.messages import ModelRequest, Reply
+from open_scaffold.engine.machine.histories import KnownHistory
 from open_scaffold.engine.models.ignored_text import IgnoredText
 from open_scaffold.engine.models.replies import normalised
-from open_scaffold.engine.models.request_keys import not_recorded, request_bytes, request_key
+from open_scaffold.engine.models.request_keys import key_and_size, not_recorded
 from open_scaffold.engine.models.turns import Send, Turn
 from open_scaffold.services.recorder import AFTER_ALL, ProviderRecorder, Recording
 from open_scaffold.services.results import unwrap
@@ -38,14 +39,17 @@ class Recordings:
     ignored: IgnoredText
     records: bool = True
 
-    def key_of(self, request: ModelRequest) -> str:
-        return request_key(request_bytes(self.ignored.masked(request)))
+    def key_of(self, request: ModelRequest, known: KnownHistory | None = None) -> str:
+        return self._as_recorded(request, known or KnownHistory())[1]
+
+    def _as_recorded(self, request: ModelRequest, known: KnownHistory) -> tuple[ModelRequest, str, int]:
+        """With its key, and the size of the request as it is sent."""
+        masked = self.ignored.masked(request, known.masked)
+        key, size = key_and_size(request, known.sent)
+        return masked, key if masked is request else key_and_size(masked, known.recorded)[0], size
 
     async def play(self, send: Send, turn: Turn) -> Reply:
-        turn.recorded_as = self.ignored.masked(turn.request)
-        encoded = request_bytes(turn.recorded_as)
-        turn.key = request_key(encoded)
-        turn.size = len(encoded if turn.recorded_as is turn.request else request_bytes(turn.request))
+        turn.recorded_as, turn.key, turn.size = self._as_recorded(turn.request, turn.known)
         if self.mode == "live":
             return await send(turn)
         nth = await turn.occurrence(turn.key)

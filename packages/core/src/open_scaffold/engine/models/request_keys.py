@@ -14,6 +14,7 @@ import msgspec
 from open_scaffold.domain.errors import RecordingNotFound
 from open_scaffold.domain.messages import ModelRequest
 from open_scaffold.domain.transcripts import CUT, prompt_excerpt
+from open_scaffold.engine.machine.histories import RunningHash
 from open_scaffold.engine.models.replies import json_bytes
 from open_scaffold.services.recorder import ProviderRecorder, RecordedPrompt
 
@@ -25,18 +26,17 @@ _DIFF_WIDTH = 200
 _EXCERPT_LIMIT = 20_000
 
 
-def request_bytes(request: ModelRequest) -> bytes:
-    """All that decides a reply, in a form that is the same in every process."""
-    options = _public(request.options) if request.options else {}
-    parts = (request.model, request.system, request.messages, request.tools, request.output_schema, options)
+def key_and_size(request: ModelRequest, running: RunningHash) -> tuple[str, int]:
+    """Of the JSON list of all that decides a reply, in a form that is the same in every process."""
+    before = (request.model, request.system)
+    after = (request.tools, request.output_schema, _public(request.options) if request.options else {})
     try:
-        return _sorted.encode(parts)
+        opening, closing = _sorted.encode(before)[:-1] + b",", b"," + _sorted.encode(after)[1:]
+        digest, size = running.of(hashlib.sha256, _sorted, opening, request.messages, closing)
     except (UnicodeEncodeError, TypeError):
-        return _sorted.encode(msgspec.json.decode(json_bytes(parts)))
-
-
-def request_key(encoded: bytes) -> str:
-    return hashlib.sha256(encoded).hexdigest()[:16]
+        encoded = _sorted.encode(msgspec.json.decode(json_bytes((*before, request.messages, *after))))
+        digest, size = hashlib.sha256(encoded).hexdigest(), len(encoded)
+    return digest[:16], size
 
 
 async def not_recorded(

@@ -8,6 +8,7 @@ import attrs
 
 from open_scaffold.domain.messages import ModelRequest, Reply
 from open_scaffold.domain.usage import Budget
+from open_scaffold.engine.machine.histories import KnownHistory
 from open_scaffold.engine.models.replies import Tap
 
 
@@ -30,6 +31,7 @@ class Turn:
     budgets: Sequence[Budget]
     has_fallback: bool = False
     """Another model can take it, so it does not wait for a provider that has asked for a pause."""
+    known: KnownHistory = attrs.Factory(KnownHistory)
     key: str = ""
     """The request's key among the recordings. The chain fills this in, and the two below."""
     recorded_as: ModelRequest = attrs.Factory(lambda self: self.request, takes_self=True)

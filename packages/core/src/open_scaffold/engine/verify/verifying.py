@@ -14,6 +14,7 @@ from open_scaffold.domain.definitions.tools import Tool, as_tools
 from open_scaffold.domain.definitions.work import Agent, Subflow, resolve
 from open_scaffold.domain.definitions.workflows import Workflow
 from open_scaffold.domain.errors import CannotResume, InvalidInput, ScaffoldError, SessionNotFound
+from open_scaffold.domain.prompt_text import PromptText
 from open_scaffold.domain.session import ENDED, FINAL, SessionInfo
 from open_scaffold.domain.state import dump_state
 from open_scaffold.engine.calls.kinds import KINDS
@@ -28,7 +29,6 @@ from open_scaffold.engine.machine.deploys import current_name, upgraded_state
 from open_scaffold.engine.machine.fold import fold
 from open_scaffold.engine.machine.open_calls import ToolRun
 from open_scaffold.engine.machine.starts import restart, start_slot
-from open_scaffold.engine.machine.turns import decode_prompt
 from open_scaffold.engine.verify.differences import gist, json_lines, prompt_lines, unified
 
 _FIRST_STARTS = (ev.StepStarted, ev.AgentStarted, ev.ChildStarted)
@@ -268,10 +268,10 @@ class _Replay:
     def _compare_prompt(self, before: Cursor, event: ev.Event, today: ev.AgentStarted) -> str | None:
         was = self.cursor.prompts.get(today.agent)
         now = fold(before, replace(event, payload=today)).prompts[today.agent]
-        if was is None or was == now:
+        if was is None or was == now or PromptText.of(was.decoded()) == PromptText.of(now.decoded()):
             return None
         title = f"The prompt of agent {today.agent!r} differs."
-        return unified(title, prompt_lines(decode_prompt(was)), prompt_lines(decode_prompt(now)))
+        return unified(title, prompt_lines(was.decoded()), prompt_lines(now.decoded()))
 
     def _compare_state(self, state: Any) -> str | None:
         """The logged state is migrated first, so that a new or renamed field is no difference."""

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_origin
 
 from open_scaffold.domain.state.codecs.codec import (
     MAX_VALUE_BYTES,
+    PRIMITIVES,
     READ_ONLY,
     THAWED,
     Codec,
@@ -19,7 +20,8 @@ from open_scaffold.domain.state.codecs.containers import ANY
 from open_scaffold.domain.state.codecs.entering import Entry, runs_code
 from open_scaffold.domain.state.codecs.record_views import read_only_codec
 from open_scaffold.domain.state.codecs.records import Record
-from open_scaffold.domain.state.views.readonly import ReadOnlyDict
+from open_scaffold.domain.state.views.drafts import DRAFTERS
+from open_scaffold.domain.state.views.readonly import ReadOnlyDict, ReadOnlyList
 
 S = TypeVar("S")
 STATE = "the state"
@@ -102,6 +104,16 @@ def checked_codec(state: Any) -> Codec | None:
     if type(state) is ReadOnlyDict:
         return getattr(state, "_codec", None)
     return read_only_codec(state)
+
+
+def is_read_only(value: Any) -> bool:
+    """Whether nothing in a value can change, as is so for any part of a state. It may say no to one that cannot."""
+    kind = type(value)
+    if kind in PRIMITIVES or kind is ReadOnlyDict or kind is ReadOnlyList or read_only_codec(value):
+        return True
+    # A frozen record has no stand-in, so only its fields tell one of the state from one that holds a plain list.
+    codec = codec_for(kind) if kind in DRAFTERS and is_record(kind) else None
+    return isinstance(codec, Record) and all(map(is_read_only, codec.values(value).values()))
 
 
 def as_root(state: S, codec: Codec) -> S:

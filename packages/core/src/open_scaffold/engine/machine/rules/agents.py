@@ -6,8 +6,8 @@ import msgspec
 from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
-from open_scaffold.domain.edits import apply_edits
 from open_scaffold.domain.messages import Message
+from open_scaffold.domain.prompt_text import PromptText
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor, Outcome
 from open_scaffold.engine.machine.open_calls import AgentCall, Call, CheckCall, Proposal, Summary, ToolRun, ToolUpdate
@@ -30,9 +30,9 @@ def on_agent_started(cursor: Cursor, started: ev.AgentStarted, event_id: str) ->
     cursor = begun(cursor, AgentCall(id=started.call, name=started.agent, event_id=event_id, item=started.item))
     call = _sent(cursor, started)
     if started.prompt is not None:
-        prompt = msgspec.json.encode(started.prompt).decode()
+        prompt = PromptText.of(started.prompt)
     elif started.edits is not None:
-        prompt = apply_edits(cursor.prompts[started.agent], started.edits)
+        prompt = cursor.prompts[started.agent].edited(started.edits)
     else:
         return with_call(cursor, call)
     calls = cursor.calls.set(call.id, replace(call, prompt=prompt))
