@@ -56,6 +56,6 @@ async def find_session(runtime: Runtime, prefix: str) -> SessionInfo:
 
 async def stored_events(runtime: Runtime, info: SessionInfo, start: int = 0) -> AsyncIterator[Event]:
     """The log as far as `info` knows it, a page in memory at a time."""
-    for first in range(start, info.length, PAGE):
-        for event in await runtime.sessions.events(info.id, first, min(first + PAGE, info.length)):
-            yield event
+    async with runtime.sessions.follow(info.id, start) as events:
+        for _ in range(start, info.length):
+            yield await anext(events)

@@ -95,7 +95,11 @@ class EventStore(Protocol):
     async def read(
         self, session_id: str, start: int = 0, stop: int | None = None
     ) -> Result[builtins.list[Event], ScaffoldError]:
-        """The events from `start` up to `stop`, as fresh objects. Shared ones carry this session's id."""
+        """The events from `start` up to `stop`, as fresh objects. Shared ones carry this session's id.
+
+        A store's class may also have `read_page` and `bytes_appended`, as `EventStoreLive` does. Without them, up to
+        2,000 events are read at once, however large they are.
+        """
 
     async def get(self, session_id: str) -> Result[SessionInfo, ScaffoldError]:
         """Return the session's summary."""
@@ -128,7 +132,11 @@ class EventStore(Protocol):
 
 
 class StateSnapshotStore(Protocol):
-    """A cache of opaque values by session, kind and position. Anything in it may be lost."""
+    """A cache of opaque values by session, kind and position. Anything in it may be lost.
+
+    Its class may also have `prune(session_id, kind, start, stop)`, as `StateSnapshotStoreLive` does. Without that, old
+    snapshots stay until their session is deleted.
+    """
 
     async def save(self, session_id: str, kind: str, position: int, data: bytes) -> Result[None, ScaffoldError]:
         """Keep a snapshot of that kind, taken at that position of the session's log."""

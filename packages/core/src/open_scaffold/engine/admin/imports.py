@@ -193,10 +193,8 @@ class _Log:
     async def save_snapshots(self, history: History) -> None:
         """Or every read of a long log would fold it from its start."""
         if self.cursor.length >= SHORTEST_GAP:
-            await history.save_cursor(self.id, self.cursor, SnapshotSchedule())
-            schedule = await history.save_state(self.id, self.cursor, self._state, SnapshotSchedule())
-            while schedule.takes_patches and schedule.next_patched <= self.cursor.length:
-                schedule = await history.save_patches(self.id, schedule.next_patched, schedule)
+            await history.save_cursor(self.id, self.cursor, SnapshotSchedule(), self.cursor.length)
+            await history.save_state(self.id, self.cursor, self._state, SnapshotSchedule(), self.cursor.length)
 
     def as_new_session(self, exported_as: Status) -> NewSession:
         apply_patches(self._state, [])  # patches may have nested it too deeply

@@ -13,6 +13,7 @@ from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import InvalidInput
 from open_scaffold.domain.session import ENDED
 from open_scaffold.services.bus import EventBus
+from open_scaffold.services.paging import read_page
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import EventStore
 
@@ -79,9 +80,9 @@ class Follower:
         try:
             info = unwrap(await self._store.get(self._session_id))
             if self._next < info.length:
-                page = unwrap(await self._store.read(info.id, self._next, min(self._next + _BUFFERED, info.length)))
-                self._events.extend(page)
-                self._next += len(page)
+                page = await read_page(self._store, info.id, self._next, min(self._next + _BUFFERED, info.length))
+                self._events.extend(page.events)
+                self._next = page.stop
         except BaseException:
             self._behind = True
             raise

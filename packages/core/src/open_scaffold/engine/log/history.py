@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import AsyncIterator, Callable
-from typing import Any, Generic, TypeVar
+from collections.abc import AsyncIterator, Callable, Collection
+from typing import Any, Generic, TypeVar, cast
 
 import anyio
 import attrs
@@ -17,9 +17,10 @@ from open_scaffold.domain.events import Event, StateUpdated
 from open_scaffold.domain.session import SessionInfo
 from open_scaffold.domain.state import apply_in_place, dump_state
 from open_scaffold.engine.log import snapshots
-from open_scaffold.engine.log.snapshots import SHORTEST_GAP, Snapshot, SnapshotSchedule
+from open_scaffold.engine.log.snapshots import FIRST_POSITION, Snapshot, SnapshotSchedule, superseded_from
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.fold import fold
+from open_scaffold.services.paging import Page, read_page
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import EventStore, StateSnapshotStore
 
@@ -39,6 +40,8 @@ class Projection(Generic[T]):
     type: Any
     empty: T
     step: Callable[[T, Event], T]
+    names: Collection[str] | None = None
+    """Those of the only events that change it."""
 
 
 def next_state(state: Any, event: Event) -> Any:
@@ -54,7 +57,7 @@ def _patches_of(event: Event) -> list[dict[str, Any]]:
 
 
 CURSOR = Projection("cursor-8", Cursor, Cursor(), fold)
-STATE: Projection[Any] = Projection("state-1", Any, None, next_state)
+STATE: Projection[Any] = Projection("state-1", Any, None, next_state, [StateUpdated.event_name])
 
 
 @attrs.frozen
@@ -62,53 +65,81 @@ class History:
     store: EventStore
     snapshots: StateSnapshotStore
 
-    async def pages(self, session_id: str, start: int, stop: int) -> AsyncIterator[list[Event]]:
-        """Use it to the end, or under `contextlib.aclosing`."""
-        for first in range(start, stop, PAGE):
-            yield unwrap(await self.store.read(session_id, first, min(first + PAGE, stop)))
+    async def pages(
+        self, session_id: str, start: int, stop: int, names: Collection[str] | None = None
+    ) -> AsyncIterator[list[Event]]:
+        """Use it to the end, or under `contextlib.aclosing`. With `names`, other events may be left out."""
+        while page := await self.page(session_id, start, stop, names):
+            start = page.stop
+            yield page.events
+
+    async def page(self, session_id: str, start: int, stop: int, names: Collection[str] | None = None) -> Page | None:
+        """The next few events, or None at the end."""
+        if start >= stop:
+            return None
+        page = await read_page(self.store, session_id, start, min(start + PAGE, stop), names)
+        return page if page.stop > start else None
 
     async def load(
         self, projection: Projection[T], info: SessionInfo, position: int | None = None
     ) -> tuple[T, SnapshotSchedule]:
         """The value after the first `position` events, and the snapshot that it was built on."""
         position = checked_position(info, position)
-        found, before = [], position
-        while link := await self._nearest(projection, info, before):
+        found, owners = [], [info]
+        link = await self._nearest(projection, owners, position)
+        forks = len(owners) - 1
+        while link:
             found.append(link)
-            before = link[1].since or 0
+            link = await self._nearest(projection, owners, link[1].since or 0)
         value: Any = projection.empty
         schedule = SnapshotSchedule()
         for at, snapshot, size in reversed(found):
             if snapshot.since is None:
                 value, schedule = snapshot.value, SnapshotSchedule(at, size)
             else:
-                value = await self._replay(projection, value, info.id, schedule.position, snapshot.since)
-                value, schedule = apply_in_place(value, snapshot.patches), schedule.patched(at, size)
+                value, _ = await self._replay(projection, value, info.id, schedule.position, snapshot.since)
+                value, schedule = apply_in_place(value, snapshot.patches), schedule.patched(at, at, size)
                 await checkpoint()
-        return await self._replay(projection, value, info.id, schedule.position, position), schedule
+        value, size = await self._replay(projection, value, info.id, schedule.position, position)
+        return value, schedule.further_behind(size, forks)
 
-    async def save_cursor(self, session_id: str, cursor: Cursor, schedule: SnapshotSchedule) -> SnapshotSchedule:
-        return await self._save_whole(CURSOR, session_id, cursor, schedule, lambda: cursor)
+    async def save_cursor(
+        self, session_id: str, cursor: Cursor, schedule: SnapshotSchedule, effort: int
+    ) -> SnapshotSchedule:
+        return await self._save_whole(CURSOR, session_id, cursor, schedule, effort, lambda: cursor)
 
     async def save_state(
-        self, session_id: str, cursor: Cursor, state: Any, schedule: SnapshotSchedule
+        self, session_id: str, cursor: Cursor, state: Any, schedule: SnapshotSchedule, effort: int
     ) -> SnapshotSchedule:
         """`state` is the one at `cursor`, and `schedule` its latest snapshot."""
-        if schedule.takes_patches:
-            return await self.save_patches(session_id, cursor.length, schedule)
-        return await self._save_whole(STATE, session_id, cursor, schedule, lambda: dump_state(state))
-
-    async def save_patches(self, session_id: str, position: int, schedule: SnapshotSchedule) -> SnapshotSchedule:
-        snapshot = Snapshot[Any]("", since=schedule.position)
         try:
-            async for page in self.pages(session_id, schedule.position, position):
-                snapshot.patches += (patch for event in page for patch in _patches_of(event))
-                snapshot.last_id = page[-1].id
+            data = await self._patches(session_id, cursor, schedule)
         except StoreError as error:
             logger.warning(_NOT_SAVED, session_id, error)
-            return schedule.patched(position, 0)  # `load` reads the gap from the log
-        await self._save(STATE, session_id, position, data := snapshots.encode(snapshot))
-        return schedule.patched(position, len(data))
+            return schedule.patched(cursor.length, effort, 0)  # `load` reads the gap from the log
+        if data is None:
+            return await self._save_whole(STATE, session_id, cursor, schedule, effort, lambda: dump_state(state))
+        await self._save(STATE, session_id, cursor.length, data)
+        return schedule.patched(cursor.length, effort, len(data))
+
+    async def save_both(self, info: SessionInfo) -> None:
+        """For a session that nobody runs. Each is saved only if it is due."""
+        cursor, schedule = await self.load(CURSOR, info)
+        if info.length >= schedule.next_whole:
+            await self.save_cursor(info.id, cursor, schedule, info.length)
+        state, schedule = await self.load(STATE, info)
+        if info.length >= schedule.next_patched:
+            await self.save_state(info.id, cursor, state, schedule, info.length)
+
+    async def _patches(self, session_id: str, cursor: Cursor, schedule: SnapshotSchedule) -> bytes | None:
+        """A snapshot of the patches since the last one, unless they are too many."""
+        snapshot = Snapshot[Any](cursor.last_id, since=schedule.position)
+        start, room = schedule.position, schedule.room_for_patches
+        while room > 0 and (page := await self.page(session_id, start, cursor.length, STATE.names)):
+            patches = [patch for event in page.events for patch in _patches_of(event)]
+            snapshot.patches += patches
+            start, room = page.stop, room - len(msgspec.json.encode(patches))
+        return snapshots.encode(snapshot) if room > 0 else None
 
     async def _save_whole(
         self,
@@ -116,35 +147,45 @@ class History:
         session_id: str,
         cursor: Cursor,
         schedule: SnapshotSchedule,
+        effort: int,
         value: Callable[[], T],
     ) -> SnapshotSchedule:
         data = await anyio.to_thread.run_sync(lambda: snapshots.encode(Snapshot(cursor.last_id, value())))
-        if not schedule.affords(cursor.length, len(data)):
-            return attrs.evolve(schedule, whole=len(data), measured_at=cursor.length)
-        await self._save(projection, session_id, cursor.length, data)
-        return SnapshotSchedule(cursor.length, len(data))
+        position, store = cursor.length, cast(Any, self.snapshots)
+        if not schedule.affords(effort, len(data)):
+            return schedule.too_large(effort, len(data))
+        if await self._save(projection, session_id, position, data) and hasattr(type(store), "prune"):
+            await store.prune(session_id, projection.kind, superseded_from(position, len(data)), position)
+        return SnapshotSchedule(position, len(data), 0, effort)
 
-    async def _save(self, projection: Projection[T], session_id: str, position: int, data: bytes) -> None:
+    async def _save(self, projection: Projection[T], session_id: str, position: int, data: bytes) -> bool:
         if isinstance(saved := await self.snapshots.save(session_id, projection.kind, position, data), Failure):
             logger.warning(_NOT_SAVED, session_id, saved.failure())
+        return not isinstance(saved, Failure)
 
-    async def _replay(self, projection: Projection[T], value: T, session_id: str, start: int, stop: int) -> T:
-        async for page in self.pages(session_id, start, stop):
-            for event in page:
+    async def _replay(
+        self, projection: Projection[T], value: T, session_id: str, start: int, stop: int
+    ) -> tuple[T, int]:
+        """Also gives the bytes that were read."""
+        size = 0
+        while page := await self.page(session_id, start, stop, projection.names):
+            for event in page.events:
                 value = projection.step(value, event)
-        return value
+            start, size = page.stop, size + page.size
+        return value, size
 
     async def _nearest(
-        self, projection: Projection[T], info: SessionInfo, position: int
+        self, projection: Projection[T], owners: list[SessionInfo], position: int
     ) -> tuple[int, Snapshot[T], int] | None:
-        """The latest snapshot up to `position`, with its own position and its size. A fork can use its source's."""
-        owner: SessionInfo | None = info
-        seen = set()
-        while owner is not None and position >= SHORTEST_GAP and owner.id not in seen:
-            seen.add(owner.id)
+        """The latest snapshot up to `position`, with its own position and its size.
+
+        A fork can use its source's. `owners` begins with the session, and gains each source that is looked at.
+        """
+        while position >= FIRST_POSITION:
+            owner = owners[-1]
             if found := (await self.snapshots.load(owner.id, projection.kind, position)).value_or(None):
                 at, data = found
-                last = unwrap(await self.store.read(info.id, at - 1, at))
+                last = unwrap(await self.store.read(owners[0].id, at - 1, at))
                 try:
                     snapshot = snapshots.decode(data, projection.type)
                     if last and last[0].id == snapshot.last_id and (snapshot.since or 0) < at:
@@ -152,7 +193,10 @@ class History:
                 except (msgspec.DecodeError, UnicodeError):
                     logger.warning("A damaged snapshot of session %s was passed over.", owner.id)
             position = min(position, owner.forked_at or 0)
-            owner = (await self.store.get(owner.forked_from)).value_or(None) if owner.forked_from else None
+            source = (await self.store.get(owner.forked_from)).value_or(None) if owner.forked_from else None
+            if source is None or any(source.id == each.id for each in owners):
+                break
+            owners.append(source)
         return None
 
 

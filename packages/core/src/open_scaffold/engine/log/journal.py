@@ -37,7 +37,7 @@ from open_scaffold.domain.errors import ScaffoldError, StoreError
 from open_scaffold.domain.session import Letter, SessionInfo, Status
 from open_scaffold.engine.log.history import History
 from open_scaffold.engine.log.recent import Loaded, RecentChats
-from open_scaffold.engine.log.snapshots import SnapshotSchedule
+from open_scaffold.engine.log.snapshots import FIRST_POSITION, SnapshotSchedule, effort_of
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.fold import fold
@@ -45,6 +45,7 @@ from open_scaffold.engine.machine.histories import KnownHistories
 from open_scaffold.engine.machine.letters import events_for
 from open_scaffold.services.bus import EventBus
 from open_scaffold.services.clock import Clock
+from open_scaffold.services.paging import bytes_appended
 from open_scaffold.services.queue import as_queue
 from open_scaffold.services.results import unwrap
 from open_scaffold.services.store import EventStore, Lease, NewSession
@@ -140,10 +141,12 @@ class Journal:
                 with anyio.CancelScope(shield=True), suppress(ScaffoldError):
                     await self._write(events, info, last_taken)
                 raise
-        if cursor.length >= self.cursor_snapshots.next_whole:
-            self.cursor_snapshots = await self.log.history.save_cursor(info.id, cursor, self.cursor_snapshots)
-        if cursor.length >= self.state_snapshots.next_patched and state is not None:
-            self.state_snapshots = await self.log.history.save_state(info.id, cursor, state, self.state_snapshots)
+        if cursor.length >= FIRST_POSITION:
+            history, effort = self.log.history, effort_of(cursor.length, bytes_appended(self.log.store, self._lease))
+            if effort >= self.cursor_snapshots.next_whole:
+                self.cursor_snapshots = await history.save_cursor(info.id, cursor, self.cursor_snapshots, effort)
+            if effort >= self.state_snapshots.next_patched and state is not None:
+                self.state_snapshots = await history.save_state(info.id, cursor, state, self.state_snapshots, effort)
         return events
 
     async def _write(self, events: list[ev.Event], info: SessionInfo, last_taken: str | None) -> None:
@@ -177,6 +180,9 @@ class Journal:
         """Gives whether letters came too late to be taken."""
         lease, self._lease = self._lease, None
         if self._mark is not None and not self.broken and self.cursor.length == self.info.length:
+            appended = bytes_appended(self.log.store, lease)
+            self.cursor_snapshots = self.cursor_snapshots.further_behind(appended)
+            self.state_snapshots = self.state_snapshots.further_behind(appended)
             typed = (self.state, self.state_snapshots, self.typed_by, self.histories) if self.typed_by else ()
             self.log.recent.keep(self.info.id, Loaded(self.cursor, self.cursor_snapshots, self._mark, *typed))
         return lease is not None and await _release(self.log, lease)

@@ -116,8 +116,10 @@ async def _first_difference(
 ) -> tuple[int, str] | None:
     """On its way it adds to `functions`, and to `subagents` the code of each such child, by its id."""
     replay = _Replay(workflow, info, (*inherited, *workflow.known_types), functions)
-    for first in range(0, info.length, 500):
-        for event in await resources.sessions.events(info.id, first, min(first + 500, info.length)):
+    start = 0
+    while page := await resources.log.history.page(info.id, start, min(start + 500, info.length)):
+        start = page.stop
+        for event in page.events:
             if difference := replay.check(event):
                 return event.position, difference
             for call_id, child_id in _children_begun(event.payload).items():

@@ -43,5 +43,11 @@ class StateSnapshotStoreLive:
         return position, await unpack(data, size)
 
     @as_result
+    async def prune(self, session_id: str, kind: str, start: int, stop: int) -> None:
+        """Forget the snapshots of that kind from position `start` up to `stop`. It returns a `Result`."""
+        sql = "DELETE FROM snapshots WHERE session_id = ? AND kind = ? AND position >= ? AND position < ?"
+        self._database.write_later(Batch([Statement(sql, (session_id, kind, start, stop))]))
+
+    @as_result
     async def delete(self, session_id: str) -> None:
         await self._database.write(Batch([Statement("DELETE FROM snapshots WHERE session_id = ?", (session_id,))]))
