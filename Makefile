@@ -31,6 +31,8 @@ model: $(VENV)/.dev  ## Serve a small local model with llama.cpp. ARGS=--install
 bench: $(VENV)/.dev $(PEERS)/.installed  ## Compare with the peers, then measure how cost grows.
 	$(BIN)/python -m tests.benchmarks.compare $(PEERS)/bin/python
 	$(BIN)/python -m tests.benchmarks.scale
+	$(BIN)/python -m tests.benchmarks.disk
+	$(BIN)/python -m tests.benchmarks.crowds
 	$(BIN)/python -m tests.benchmarks.functions
 	$(BIN)/python -m tests.benchmarks.backtests
 	$(BIN)/python -m tests.benchmarks.chat

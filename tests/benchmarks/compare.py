@@ -13,9 +13,11 @@ NAMES = {
     "langgraph_delta": "LangGraph, DeltaChannel",
     "dbos": "DBOS",
     "burr": "Burr",
+    "unhinged": "unhinged",
     "floor": "bare sqlite3",
 }
 WORKLOADS = {
+    "chat, 1,000 turns": ("chat", 1000),
     "one session, 1,000 steps": ("loop", 1000),
     "200 sessions x 20 steps": ("many", 200),
     "fan-out of 1,000": ("fanout", 1000),
@@ -38,14 +40,18 @@ def medians(systems, workload, n, rounds, peers, options=lambda: ()):
 
 
 def row(title, found, systems, key, form):
-    best = min(found[system][key] for system in found if system not in ("scaffold", "floor"))
+    """unhinged keeps no state and no events, so it has a ratio of its own."""
+    ours = found["scaffold"][key]
+    best = min(found[system][key] for system in found if system not in ("scaffold", "unhinged", "floor"))
     cells = [format(found[system][key], form) if system in found else "not run" for system in systems]
-    print(f"| {title} | {' | '.join(cells)} | {best / found['scaffold'][key]:.1f}x |", flush=True)
+    cells += [f"{best / ours:.1f}x", *([f"{found['unhinged'][key] / ours:.2f}x"] if "unhinged" in found else [])]
+    print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 def header(title, systems):
-    print(f"| {title} | {' | '.join(NAMES[system] for system in systems)} | best peer / us |")
-    print("| --- " * (len(systems) + 2) + "|")
+    columns = [title, *(NAMES[system] for system in systems), "best other / us"]
+    columns += ["unhinged / us"] * ("unhinged" in systems)
+    print(f"| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
 
 
 def main():

@@ -34,7 +34,7 @@ def megabytes(database):
 async def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("system")
-    parser.add_argument("workload", choices=["loop", "many", "fanout"])
+    parser.add_argument("workload", choices=["loop", "many", "fanout", "chat"])
     parser.add_argument("n", type=int)
     parser.add_argument("--state", default="dict")
     parser.add_argument("--work", default="step")

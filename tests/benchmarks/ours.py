@@ -8,7 +8,7 @@ from pyrsistent import PVector, pvector
 
 from open_scaffold import agent, append, open_runtime, phase, run, step, workflow
 from open_scaffold.providers import FunctionProvider
-from tests.benchmarks.work import STEPS_EACH, message
+from tests.benchmarks.work import OPENING, STEPS_EACH, message
 
 
 @dataclass
@@ -55,6 +55,11 @@ def loop(steps, state="dict", work="step", speak=speak):
     return flow(STATES[state](), run=speaker(work, append("messages"), speak), until=lambda s: count(s) >= steps)
 
 
+def talking(turns):
+    talker = agent("speak", model="bench:m", prompt=lambda s: OPENING + s["messages"], transcript=append("messages"))
+    return flow({"messages": []}, run=talker, until=lambda s: count(s) >= turns)
+
+
 def runtime_on(database, model=speak, **settings):
     return open_runtime(database=database, providers={"bench": FunctionProvider(model)}, **settings)
 
@@ -63,6 +68,8 @@ async def scaffold(workload, n, database, state="dict", work="step"):
     steps = STEPS_EACH if workload == "many" else n
     if workload == "fanout":
         built = flow(STATES[state](), run=speaker(work, append("messages")), for_each=lambda _: range(n), parallel=n)
+    elif workload == "chat":
+        built = talking(steps)
     else:
         built = loop(steps, state, work)
     async with runtime_on(database) as runtime:

@@ -7,14 +7,14 @@ import time
 from contextlib import closing
 from typing import Annotated, TypedDict
 
-from tests.benchmarks.work import STEPS_EACH, message, on_postgres
+from tests.benchmarks.work import OPENING, STEPS_EACH, message, on_postgres, reply
 
 
 async def floor(workload, n, db):
     """Bare sqlite3, one flushed commit a step: the limit for a single session."""
     con = sqlite3.connect(db, isolation_level=None)
     con.executescript("pragma journal_mode=wal; pragma synchronous=full; create table e(i integer primary key, b)")
-    commits, rows = {"loop": (n, 1), "many": (STEPS_EACH, n), "fanout": (1, n)}[workload]
+    commits, rows = {"loop": (n, 1), "chat": (n, 1), "many": (STEPS_EACH, n), "fanout": (1, n)}[workload]
     began = time.perf_counter()
     for _ in range(commits):
         con.execute("begin")
@@ -43,7 +43,7 @@ async def langgraph(workload, n, db, delta=False):
     steps = STEPS_EACH if workload == "many" else n
 
     async def speak(state):
-        return {"messages": [message()]}
+        return {"messages": [reply(OPENING + state["messages"]) if workload == "chat" else message()]}
 
     async def again(state):
         return END if len(state["messages"]) >= steps else "speak"
@@ -87,8 +87,17 @@ async def dbos(workload, n, db):
     async def speak():
         return message()
 
+    @DBOS.step()
+    async def answer(history):
+        return reply(history)
+
     @DBOS.workflow()
     async def flow():
+        if workload == "chat":
+            history = [*OPENING]
+            while len(history) <= steps:
+                history.append(await answer(history))
+            return len(history) - 1
         if workload == "fanout":
             return len(await asyncio.gather(*(speak() for _ in range(n))))
         return len([await speak() for _ in range(steps)])
@@ -98,6 +107,34 @@ async def dbos(workload, n, db):
     counts = await asyncio.gather(*(flow() for _ in range(n if workload == "many" else 1)))
     took = time.perf_counter() - began
     assert set(counts) == {steps}
+    return took
+
+
+async def unhinged(workload, n, db):
+    """It logs only results, and commits on the event loop."""
+    from unhinged import AsyncUnhinged
+
+    app = AsyncUnhinged(db)
+    app.create_queue()
+    steps, sessions = (STEPS_EACH, n) if workload == "many" else (n, 1)
+    counts = []
+
+    @app.register_task("flow")
+    async def flow(params, ctx):
+        history = []
+        speak = (lambda: reply(OPENING + history)) if workload == "chat" else message
+        if workload == "fanout":
+            history += await asyncio.gather(*(ctx.step(f"speak{item}", speak) for item in range(n)))
+        while len(history) < steps:
+            history.append(await ctx.step("speak", speak))
+        counts.append(len(history))
+
+    began = time.perf_counter()
+    for _ in range(sessions):
+        app.spawn("flow")
+    await app.work_batch(batch_size=sessions)
+    took = time.perf_counter() - began
+    assert counts == [steps] * sessions
     return took
 
 

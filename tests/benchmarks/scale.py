@@ -8,10 +8,11 @@ import statistics
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import psutil
 
-from open_scaffold import agent, assign, execute, human, phase, resume, run, workflow
+from open_scaffold import agent, assign, chat, execute, human, phase, resume, run, step, workflow
 from tests.benchmarks import ours
 from tests.benchmarks.one import measure, megabytes, scratch
 from tests.benchmarks.work import message
@@ -51,7 +52,7 @@ async def growth(*_):
 
 
 @case
-async def chat(database, *_):
+async def chat_on_disk(database, *_):
     def remember(messages, draft):
         draft["history"] += [*messages, {"role": "user", "content": message()}]
 
@@ -64,6 +65,76 @@ async def chat(database, *_):
         result = await run(ours.flow(first, run=talker, until=lambda s: len(s["history"]) > 2000), runtime=runtime)
     text = sum(len(each["content"]) for each in result.state["history"]) / 1e6
     report("a 1,000-turn chat on disk, against its text", f"{megabytes(database) / text:.1f}x", "4x")
+
+
+def turn_times(calls, messages_a_turn):
+    """Of the model's calls, the median gap in the 100 turns around 300 messages, and in those around 3,000."""
+    gaps = [later - earlier for earlier, later in itertools.pairwise(calls)]
+    return [statistics.median(gaps[count // messages_a_turn - 50 :][:100]) for count in (300, 3_000)]
+
+
+@case
+async def long_history(database, *_):
+    async def model(request):
+        calls.append(time.perf_counter())
+        return message()
+
+    async def by_agent():
+        await run(ours.talking(3_051), runtime=runtime)
+
+    async def by_send():
+        for _ in range(1_551):
+            await runtime.sessions.send("s", message(), workflow="support")
+            await runtime.advance(support, "s")
+
+    support = chat("support", agent("helper", model="bench:m"))
+    async with ours.runtime_on(database, model) as runtime:
+        for how, talk, messages_a_turn in (("an agent", by_agent, 1), ("`chat` and `send`", by_send, 2)):
+            calls = []
+            await talk()
+            short, long = turn_times(calls, messages_a_turn)
+            report(
+                f"a turn at 3,000 messages against 300: {how}", f"{long / short:.2f}x of {short * 1e6:,.0f} µs", "1.5x"
+            )
+
+
+@case
+async def long_log(database, *_):
+    for steps in (1_000, 10_000):
+        with scratch() as folder:
+            database = f"{folder}/bench.db"
+            async with ours.runtime_on(database) as runtime:
+                await run(ours.loop(steps), runtime=runtime, session_id="s")
+            async with ours.runtime_on(database) as runtime:
+                took = await timed(runtime.sessions.state("s"))
+            target = "16 MB and 1 s" if steps == 10_000 else ""
+            report(
+                f"{steps:,} steps: disk, and the state from cold", f"{megabytes(database):.1f} MB, {took:.2f} s", target
+            )
+
+
+@case
+async def large_outputs(database, *_):
+    async def fetch(state):
+        return message() * 5_000
+
+    def count(page, draft):
+        draft["pages"] += 1
+
+    for pages in (30, 300):
+        crawl = phase(run=step("fetch", run=fetch, update=count), until=lambda s, n=pages: s["pages"] >= n, next="ask")
+        phases = {"crawl": crawl, "ask": phase(human=human.approval("Done?"), next="done"), "done": phase.terminal()}
+        flow = workflow("bench", initial_state={"pages": 0}, phases=phases)
+        async with ours.runtime_on(database) as runtime:
+            id = (await run(flow, runtime=runtime)).session_id
+        async with ours.runtime_on(database) as runtime:
+            tracemalloc.start()
+            took = await timed(resume(flow, id, runtime=runtime))
+            await runtime.sessions.export(id, f"{database}.jsonl")
+            peak = tracemalloc.get_traced_memory()[1] / 1e6
+            tracemalloc.stop()
+        what = f"{pages} outputs of 5 MB: a resume, and the most memory for that and an export"
+        report(what, f"{took:.2f} s, {peak:.0f} MB", "no growth")
 
 
 @case
