@@ -139,3 +139,24 @@ async def test_a_result_in_hand_is_kept_when_a_sibling_stops_the_run():
                 one_phase(run=collect(work), for_each=lambda s: [1, 0], parallel=2), runtime=runtime, session_id="s"
             )
         assert [done.output for done in await payloads(runtime, "s", "step:completed")] == [0]
+
+
+async def test_parallel_still_bounds_items_of_several_works_after_a_failure_and_a_resume():
+    active, crowds, broken = [], [], True
+
+    async def work(state, item):
+        if broken:
+            raise ConnectionError("down")
+        active.append(item)
+        crowds.append(len(set(active)))
+        await anyio.sleep(0.002 * len(active))
+        active.remove(item)
+        return item
+
+    flow = one_phase(run=[collect(work, "a"), collect(work, "b")], for_each=lambda s: range(7), parallel=2)
+    async with scripted() as runtime:
+        with pytest.raises(StepError):
+            await run(flow, runtime=runtime, session_id="s")
+        broken = False
+        assert len((await resume(flow, "s", runtime=runtime)).state["out"]) == 14
+    assert max(crowds) == 2

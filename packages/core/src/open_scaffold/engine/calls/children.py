@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -32,6 +32,7 @@ from open_scaffold.engine.live.session import RunPolicy, RunRequest, Session
 from open_scaffold.engine.log import inbox
 from open_scaffold.engine.log.history import CURSOR
 from open_scaffold.engine.machine import ids
+from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.decisions import Decision
 from open_scaffold.engine.machine.open_calls import ChildCall
 from open_scaffold.services.results import unwrap
@@ -78,26 +79,28 @@ async def _raise_lost_questions(session: Session, call: ChildCall, info: Session
     """The parent withdraws a child's questions when it parks the child, which goes on asking them."""
 
     def lost() -> set[str]:
-        latest = _latest(session, call)
-        return set(pending) - {each.id for each in session.cursor.questions} - {each.id for each in latest.answers}
+        answered = {each.id for each in _latest(session, call).answers}
+        return {id for id in pending if not session.cursor.questions.find(id)} - answered
 
     if pending and lost():
         cursor, _ = await session.log.history.load(CURSOR, info, min(info.length, _latest(session, call).position))
+        still_lost = lost()
         for question in cursor.questions:
-            if question.id in lost():
+            if question.id in still_lost:
                 own, position = ids.passed_up(call.id, question.call), _latest(session, call).position
                 session.emit(Decision(replace(question, call=own, child_position=position), caused_by=call.event_id))
 
 
-async def pass_down(session: Session, payload: ev.Payload, running: Collection[str]) -> None:
+async def pass_down(session: Session, payload: ev.Payload, before: Cursor) -> None:
     """Reach the children that are running now. The others get their answers when they next run."""
-    if not isinstance(payload, ev.InputResponse | ev.WorkflowPausing):
-        return
-    for child in session.cursor.children:
-        if child.id in running and isinstance(payload, ev.WorkflowPausing):
-            await _post(session, child, inbox.letter("pause"))
-        elif child.id in running and payload in child.answers:
-            await _post_answers(session, child)
+    if isinstance(payload, ev.WorkflowPausing):
+        for child in session.cursor.children:
+            if child.id in session.running:
+                await _post(session, child, inbox.letter("pause"))
+    elif isinstance(payload, ev.InputResponse) and (question := before.questions.find(payload.id)):
+        asker = session.cursor.calls.get(ids.own_call(question.call or ""))
+        if isinstance(asker, ChildCall) and asker.id in session.running:
+            await _post_answers(session, asker)
 
 
 async def _advance(session: Session, call: ChildCall, subflow: Subflow[Any]) -> WorkflowResult[Any] | None:
@@ -196,7 +199,7 @@ def _pass_up(session: Session, call: ChildCall, events: Iterable[ev.Event]) -> N
         if isinstance(payload, _SHOWN):
             shown = replace(payload, call=ids.passed_up(call.id, payload.call), child_position=position)
             session.emit(Decision(shown, caused_by=call.event_id), event.name)
-        elif isinstance(payload, ev.InputResponse) and any(each.id == payload.id for each in session.cursor.questions):
+        elif isinstance(payload, ev.InputResponse) and session.cursor.questions.find(payload.id):
             # The child was answered directly, as in a backtest.
             session.emit(Decision(ev.InputWithdrawn(payload.id, ids.passed_up(call.id, None), position)))
         elif usage is not None or isinstance(payload, _MILESTONES):

@@ -70,7 +70,7 @@ async def request(
         await session.resources.guide.before_call(session, function, signature.digest)
         if function.state != "running":
             await _cancelled()
-    if kind == "question" and any(claim.signature == signature.digest for claim in function.claims.values()):
+    if kind == "question" and function.claimed[signature.digest]:
         raise InvalidInput(f"{signature} is open already, and their answers could be swapped. Give each a key=.")
     if function.errors and _starts_afresh(session, function, signature):
         await _hold(session, function, lambda: bool(function.errors), function.errors.clear)
@@ -95,6 +95,7 @@ async def request(
         session.emit(Decision(called, caused_by=owner.event_id))
     claim = Claim(signature.digest, work, arguments, input, Wakeup(session.resources.loop))
     session.claims[id] = function.claims[id] = claim
+    function.claimed[signature.digest] += 1
     session.wakeup.set()
     try:
         await claim.ended.wait()
@@ -278,10 +279,8 @@ def park(session: Session, call_ids: Iterable[str]) -> None:
 
 
 def withdraw_questions(session: Session, call: Call) -> None:
-    family = {each.id for each in session.cursor.family(call)}
-    for question in session.cursor.questions:
-        if question.call is not None and ids.own_call(question.call) in family:
-            session.emit(Decision(ev.InputWithdrawn(question.id, question.call)))
+    for question in session.cursor.questions.asked_by(each.id for each in session.cursor.family(call)):
+        session.emit(Decision(ev.InputWithdrawn(question.id, question.call or "")))
 
 
 def cancel_tasks(session: Session, call_id: str) -> None:
@@ -310,6 +309,10 @@ def _open_unclaimed(session: Session, function: Function) -> Iterable[str]:
 
 
 def _release(session: Session, function: Function, call_id: str) -> None:
+    signature = session.claims[call_id].signature
+    function.claimed[signature] -= 1
+    if not function.claimed[signature]:
+        del function.claimed[signature]
     del session.claims[call_id], function.claims[call_id]
     function.idle_since = None
     if function.claims:

@@ -21,7 +21,9 @@ async def run_step(session: Session, call: StepCall, stand_in: Callable[..., Any
     step = context.work(call)
     began = time.perf_counter()
     try:
-        value = await invoke(session, call, stand_in or step.run, context.arguments(call), {}, step.timeout)
+        arguments = context.arguments(call)
+        del context  # An error's traceback keeps this frame, and would keep that moment's cursor with it.
+        value = await invoke(session, call, stand_in or step.run, arguments, {}, step.timeout)
     except Exception as cause:
         error = work_error(step, call.item, cause)
         wake_at = retry_at(step.retry, attempt, cause, session.log.clock.now())
@@ -31,8 +33,8 @@ async def run_step(session: Session, call: StepCall, stand_in: Callable[..., Any
         return Decision(ev.StepFailed(call.id, step.name, error.to_dict(), attempt, call.item), error=error)
     try:
         where = f"the output of step {step.name!r}"
-        output, shape = context.callback(
-            f"the type of {where}", store_value, value, step.output, context.workflow.known_types, where
+        output, shape = session.decision_context().callback(
+            f"the type of {where}", store_value, value, step.output, session.workflow.known_types, where
         )
     except ScaffoldError as refusal:
         refusal.args = (f"{refusal.message} The step has run, and a resume will run it again.",)

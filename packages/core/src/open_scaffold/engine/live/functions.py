@@ -34,6 +34,8 @@ class Function:
         self.id = call.id
         self.task = task
         self.claims: dict[str, Claim] = {}
+        self.claimed: Counter[str] = Counter()
+        """How many of those have each signature."""
         self.unclaimed: defaultdict[str, deque[int]] = defaultdict(deque)
         """By signature, the logged calls that this attempt has not asked for yet."""
         for index, inner in enumerate(call.inner):

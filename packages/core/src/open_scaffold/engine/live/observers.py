@@ -110,7 +110,8 @@ class Observation:
         while self._uncommitted and self._uncommitted[0][0] < length:
             self._due.append(self._uncommitted.popleft()[1])
         self._wakeup.set()
-        self._unanswered.intersection_update(request.id for request in self._session.cursor.pending)
+        if self._unanswered:
+            self._unanswered.intersection_update(request.id for request in self._session.cursor.pending)
         self._stop_asking_if_closed()
 
     def tell(self, method: str, *arguments: Any) -> None:

@@ -117,7 +117,10 @@ def decode(data: bytes, kind: type[T]) -> Snapshot[T]:
 
 
 def _persistent(declared: Any, data: Any) -> Any:
-    held = typing.get_args(declared)
-    plain: Any = GenericAlias(dict if len(held) == 2 else list, held)
+    """The cursor's own collections are built by their `of`. One that is not generic has a `stored_as`."""
+    held, kind = typing.get_args(declared), typing.get_origin(declared) or declared
+    plain: Any = GenericAlias(dict if len(held) == 2 else list, held) if held else kind.stored_as
     converted = msgspec.convert(data, plain, str_keys=True, dec_hook=_persistent)
+    if hasattr(kind, "of"):
+        return kind.of(converted)
     return pmap(converted) if isinstance(converted, dict) else pvector(converted)

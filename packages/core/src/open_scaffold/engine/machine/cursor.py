@@ -12,7 +12,6 @@ from pyrsistent import PMap, PVector, pmap, pvector
 from open_scaffold.domain.definitions.chats import LISTEN
 from open_scaffold.domain.events import (
     FanoutStarted,
-    InputMessage,
     InputRequested,
     InputResponse,
     Place,
@@ -22,7 +21,10 @@ from open_scaffold.domain.events import (
 from open_scaffold.domain.prompt_text import PromptText
 from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.usage import Budget, Usage
+from open_scaffold.engine.machine.call_table import CallTable
 from open_scaffold.engine.machine.open_calls import Call, ChildCall, Summary
+from open_scaffold.engine.machine.sorted_maps import Line, SortedMap
+from open_scaffold.engine.machine.waiting_lines import Messages, Questions
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):
@@ -46,12 +48,17 @@ class Round(msgspec.Struct, frozen=True, gc=False):
     started: int = 0
     active: int = 0
     """Started slots with no outcome."""
+    active_items: int = 0
+    """The items that those belong to. They are counted only where an item has several works."""
     outcomes: PVector[Outcome | None] = pvector()
     """For each started slot, its outcome until that is applied."""
     unapplied: int = 0
     applied: int = 0
     """No slot below this has an outcome left to apply."""
-    failed: tuple[int, ...] = ()
+    failed: SortedMap[int, None] = SortedMap()
+    """The slots whose outcome is a failure that has not been applied."""
+    salvaged: int = 0
+    """No failure below this slot has tools' updates left to apply."""
     over_budget: bool = False
     cancelled: bool = False
     question: InputRequested | None = None
@@ -85,7 +92,7 @@ class Round(msgspec.Struct, frozen=True, gc=False):
     @property
     def failures(self) -> list[Outcome]:
         """Those not yet applied, lowest slot first."""
-        return [outcome for slot in sorted(self.failed) if (outcome := self.outcomes[slot])]
+        return [self.outcome(slot) for slot in self.failed]
 
 
 class Cursor(msgspec.Struct, frozen=True, gc=False):
@@ -112,22 +119,22 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     phase: str | None = None
     entering: str | None = None
     round: Round = Round()
-    calls: PMap[str, Call] = pmap()
-    questions: tuple[InputRequested, ...] = ()
+    calls: CallTable = CallTable()
+    questions: Questions = Questions()
     asked_at: int = 0
     """No open question was asked before this position."""
-    signals: tuple[Any, ...] = ()
+    signals: Line[Any] = Line()
     signal_refused: bool = False
     """The session has failed over the oldest signal once already."""
-    named_signals: PMap[str, tuple[Any, ...]] = pmap()
+    named_signals: PMap[str, Line[Any]] = pmap()
     """Those that no `receive` has taken yet."""
-    messages: tuple[InputMessage, ...] = ()
+    messages: Messages = Messages()
     """Those sent to a chat that are not in its history yet."""
     places: PMap[str, Place] = pmap()
     """By its id, where each of the others is."""
     spenders: frozenset[str] = frozenset()
     """The steps and tools that have called `spend`. The budget is checked before them, as before a model."""
-    abandoned: tuple[str, ...] = ()
+    abandoned: PVector[str] = pvector()
     """The unfinished children that nothing will ask for again."""
     crashes: int = 0
     """Since the last progress."""
@@ -146,7 +153,7 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def pending(self) -> list[InputRequest]:
-        return [question.request for question in self.questions] if self.stopped in (None, "paused") else []
+        return self.questions.requests if self.questions and self.stopped in (None, "paused") else []
 
     @property
     def waiting(self) -> bool:
@@ -154,7 +161,7 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
         if self.backoff is not None or self.start_at is not None:
             return True
         if self.round.active:
-            return all(call.held or call.wake_at is not None for call in self.calls.values())
+            return not self.calls.free
         return self.listening or bool(self.questions) or (self.round.timer is not None and not self.round.slept)
 
     @property
@@ -170,26 +177,20 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
             return self.backoff
         if self.round.timer is not None and not self.round.slept:
             return self.round.timer.wake_at
-        return min((call.wake_at for call in self.timed_calls if call.wake_at and not call.signals), default=None)
-
-    @property
-    def timed_calls(self) -> Iterator[Call]:
-        return (call for call in self.calls.values() if call.wake_at and not call.parked)
+        return self.calls.next_sleep
 
     @property
     def awaited_signals(self) -> list[str]:
-        return sorted({name for call in self.calls.values() if not call.parked for name in call.signals})
+        return self.calls.awaited_signals
 
     @property
     def deadline(self) -> datetime | None:
         """When the next question times out. A child's questions are timed by the session at the top."""
-        if self.parent is not None:
-            return None
-        return min((question.deadline for question in self.questions if question.deadline), default=None)
+        return self.questions.deadline if self.parent is None else None
 
     @property
     def wake_at(self) -> datetime | None:
-        times = (self.timer, self.deadline, *(call.wake_at for call in self.timed_calls))
+        times = (self.timer, self.deadline, self.calls.next_sleep, self.calls.next_deadline)
         return self.backoff or self.start_at or min(filter(None, times), default=None)
 
     def family(self, call: Call) -> Iterator[Call]:

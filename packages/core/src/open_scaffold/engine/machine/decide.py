@@ -129,9 +129,7 @@ def _has_room(context: DecisionContext, phase: Phase[Any]) -> bool:
     current_round, width = context.cursor.round, len(phase.works)
     if width == 1:
         return current_round.active < phase.parallel
-    if current_round.started % width:
-        return True
-    return len({call.item for call in context.cursor.calls.values() if call.owner is None}) < phase.parallel
+    return bool(current_round.started % width) or current_round.active_items < phase.parallel
 
 
 def _apply_outcome(context: DecisionContext, phase: Phase[Any], outcome: Outcome) -> Decision:
@@ -232,17 +230,17 @@ def _over_budget(failures: list[Outcome]) -> list[Outcome]:
 def _halt(context: DecisionContext, phase: Phase[Any]) -> Decision:
     """A call failed, and the rest have finished."""
     current_round = context.cursor.round
-    failures = current_round.failures
     if current_round.over_budget:
-        return stop_for(context, _error_of(context, _over_budget(failures)[0]))
-    if phase.on_error is not None and len(failures) < current_round.unapplied:
+        return stop_for(context, _error_of(context, _over_budget(current_round.failures)[0]))
+    if phase.on_error is not None and len(current_round.failed) < current_round.unapplied:
         # The round is about to be left, so what did finish goes into the state first.
         later = (current_round.outcomes[slot] for slot in range(current_round.applied, current_round.started))
         return _apply_outcome(context, phase, next(each for each in later if each and each.error is None))
-    for failure in failures if phase.on_error is not None else ():
+    for slot in current_round.failed.keys_from(current_round.salvaged) if phase.on_error is not None else ():
         with suppress(ScaffoldError):  # The update may be just what the agent failed over.
-            if decision := _tool_updates(context, failure):
+            if decision := _tool_updates(context, current_round.outcome(slot)):
                 return decision
+    failures = current_round.failures
     return _recover(context, phase, _error_of(context, failures[0]), failures)
 
 

@@ -16,13 +16,12 @@ def events_for(cursor: Cursor, letter: Letter) -> list[ev.Payload]:
     match letter.kind:
         case _ if cursor.stopped in FINAL:
             return []
-        case "answer" if any(question.id == letter.request_id for question in cursor.questions):
+        case "answer" if cursor.questions.find(letter.request_id or ""):
             return [ev.InputResponse(letter.request_id or "", letter.value, letter.by, letter.timed_out, letter.shape)]
         case "signal":
             return [ev.SignalReceived(letter.value, letter.request_id)]
-        case "wake":
-            calls = (call for call in cursor.children if call.id in cursor.calls)
-            return [ev.ChildSignalled(call.id) for call in calls if call.session_id == letter.value]
+        case "wake" if call_id := cursor.calls.parent_of(letter.value):
+            return [ev.ChildSignalled(call_id)]
         case "message":
             return _message(cursor, msgspec.convert(letter.value, ev.InputMessage))
         case "cancel":
@@ -37,7 +36,7 @@ def events_for(cursor: Cursor, letter: Letter) -> list[ev.Payload]:
 
 
 def _message(cursor: Cursor, message: ev.InputMessage) -> list[ev.Payload]:
-    if message.id in cursor.places or any(each.id == message.id for each in cursor.messages):
+    if message.id in cursor.places or cursor.messages.has(message.id):
         return []  # An imported session has none of the letters whose keys would have refused it.
     if message.replace in cursor.places:  # The reply that is under way would only be cut off.
         return [message, *cancellation(cursor)]

@@ -87,9 +87,6 @@ class _Call(msgspec.Struct, frozen=True, kw_only=True, tag=True, gc=False):
         """Whether starting it afresh would repeat finished work."""
         return len(self.inner) > 0
 
-    def ready(self, now: datetime) -> bool:
-        return not self.held and (self.wake_at is None or self.wake_at <= now)
-
     def reopened(self) -> Self:
         """After it has failed the session, for a resume to run with fresh attempts."""
         return replace(self, failures=0, wake_at=None)

@@ -29,6 +29,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from datetime import datetime
+from itertools import chain, filterfalse
 
 import anyio
 from anyio.abc import TaskGroup
@@ -137,14 +138,17 @@ class Interpreter:
             await self._time_out_questions()
             # A sub-agent cannot see that a message waits, and may have asked since it came.
             for denial in denials(self.journal.cursor) if self.journal.cursor.messages else ():
-                self._take_in([denial])
-                await pass_down(self.session, denial, self.running)
+                await self._take_in_and_pass_down(denial)
         if self.journal.has_letters:
             for letter in await self.journal.unread_letters():
                 self.session.wakeup.set()
                 for payload in self.journal.accept(letter):
-                    self._take_in([payload])
-                    await pass_down(self.session, payload, self.running)
+                    await self._take_in_and_pass_down(payload)
+
+    async def _take_in_and_pass_down(self, payload: ev.Payload) -> None:
+        before = self.journal.cursor
+        self._take_in([payload])
+        await pass_down(self.session, payload, before)
 
     def _take_in(self, payloads: Sequence[ev.Payload]) -> bool:
         """Emit what has come from outside. Gives whether there was anything."""
@@ -332,7 +336,10 @@ class Interpreter:
         if len(calls) == len(self.running):
             return []
         now = self.decided_at = self.session.log.clock.now()
-        idle = (self._to_start(call) for id, call in calls.items() if id not in self.running and call.ready(now))
+        idle = (
+            self._to_start(calls[id])
+            for id in filterfalse(self.running.__contains__, chain(calls.free, calls.due(now)))
+        )
         return sorted(set(filter(None, idle)), key=ids.order_of, reverse=True)
 
     def _to_start(self, call: Call) -> str | None:
@@ -353,12 +360,15 @@ class Interpreter:
 
     async def _time_out_questions(self) -> None:
         session, cursor = self.session, self.journal.cursor
-        if cursor.deadline is not None and not cursor.stopped:
-            now = session.log.clock.now()
+        if (
+            cursor.deadline is not None
+            and not cursor.stopped
+            and (due := cursor.questions.due(session.log.clock.now()))
+        ):
             # Only those on disk: after a crash, a letter for any other would use up its key and answer nothing.
             committed = {request.id for request in self.journal.info.pending}
-            for question in cursor.questions:
-                if question.id in committed and question.deadline is not None and question.deadline <= now:
+            for question in due:
+                if question.id in committed:
                     default = inbox.answer_letter(ev.InputResponse(question.id, question.default, timed_out=True))
                     await inbox.post(session.log, session.id, default)
                     self.journal.has_letters = True
@@ -369,7 +379,7 @@ class Interpreter:
         when = None if busy or self.session.winding_down else cursor.wake_at
         if when is not None and self.session.running and when <= self.decided_at:
             # That call is due, but waits for its function to claim it.
-            times = (cursor.deadline, *(call.wake_at for call in cursor.timed_calls))
+            times = (cursor.deadline, cursor.calls.wake_after(self.decided_at))
             when = min((time for time in times if time is not None and time > self.decided_at), default=None)
         if self.alarm is not None and self.alarm[0] != when:
             self.alarm[1].cancel()

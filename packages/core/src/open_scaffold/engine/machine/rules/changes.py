@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
-from pyrsistent import pmap, pvector
+from pyrsistent import pvector
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.usage import Usage
@@ -25,9 +25,20 @@ def begun(cursor: Cursor, call: Call) -> Cursor:
         current_round,
         started=current_round.started + 1,
         active=current_round.active + 1,
+        active_items=current_round.active_items + is_alone_in_item(cursor, call),
         outcomes=current_round.outcomes.append(None),
     )
     return replace(cursor, calls=cursor.calls.set(call.id, call), round=current_round)
+
+
+def is_alone_in_item(cursor: Cursor, call: Call) -> bool:
+    """Whether its item has several works, and none of the others is open."""
+    fanout = cursor.round.fanout
+    if fanout is None or fanout.width == 1:
+        return False
+    first = call.slot - call.slot % fanout.width
+    others = (ids.work(cursor.round.number, slot) for slot in range(first, first + fanout.width))
+    return not any(id != call.id and id in cursor.calls for id in others)
 
 
 def unstarted(failed: ev.StepFailed | ev.AgentFailed | ev.ChildFailed, event_id: str) -> Call:
@@ -48,11 +59,13 @@ def finished(cursor: Cursor, outcome: Outcome) -> Cursor:
     current_round = cursor.round
     outcomes = current_round.outcomes.set(call.slot, outcome)
     current_round = replace(
-        current_round, active=current_round.active - 1, outcomes=outcomes, unapplied=current_round.unapplied + 1
+        current_round,
+        active=current_round.active - 1,
+        active_items=current_round.active_items - is_alone_in_item(cursor, call),
+        outcomes=outcomes,
+        unapplied=current_round.unapplied + 1,
     )
-    # An emptied map would keep the buckets of the widest fan-out, and every later round would walk them.
-    calls = cursor.calls.remove(call.id) if len(cursor.calls) > 1 else pmap()
-    return replace(cursor, calls=calls, round=current_round)
+    return replace(cursor, calls=cursor.calls.remove(call.id), round=current_round)
 
 
 def _inner_finished(cursor: Cursor, owner_id: str, outcome: Outcome) -> Cursor:
@@ -62,13 +75,10 @@ def _inner_finished(cursor: Cursor, owner_id: str, outcome: Outcome) -> Cursor:
     ended = InnerCall(asked.name, asked.signature, asked.arguments, asked.began_at, *result)
     if call.inner and outcome.error is None:
         cursor = without_calls_below(cursor, call)
-    calls = cursor.calls.evolver()
-    calls[owner_id] = replace(owner, inner=owner.inner.set(index, ended))
+    calls = cursor.calls.set(owner_id, replace(owner, inner=owner.inner.set(index, ended)))
     if outcome.error is not None and call.has_progress:  # A resume may run it again, from where it is.
-        calls[call.id] = replace(call, parked=True)
-    else:
-        del calls[call.id]
-    return replace(cursor, calls=calls.persistent())
+        return replace(cursor, calls=calls.set(call.id, replace(call, parked=True)))
+    return replace(cursor, calls=calls.remove(call.id))
 
 
 def without_calls_below(cursor: Cursor, call: Call) -> Cursor:
@@ -77,11 +87,11 @@ def without_calls_below(cursor: Cursor, call: Call) -> Cursor:
 
 
 def without_calls(cursor: Cursor, dropped: Sequence[Call]) -> Cursor:
-    calls = cursor.calls.evolver()
+    calls = cursor.calls
     for call in dropped:
-        del calls[call.id]
+        calls = calls.remove(call.id)
     children = (call.session_id for call in dropped if isinstance(call, ChildCall) and call.session_id)
-    return replace(cursor, calls=calls.persistent(), abandoned=(*cursor.abandoned, *children))
+    return replace(cursor, calls=calls, abandoned=cursor.abandoned.extend(children))
 
 
 def agent_call(cursor: Cursor, call_id: str) -> AgentCall:

@@ -10,6 +10,7 @@ from open_scaffold.domain.messages import Message
 from open_scaffold.engine.machine.cursor import Cursor, Outcome
 from open_scaffold.engine.machine.open_calls import AgentCall, Call, ToolRun
 from open_scaffold.engine.machine.rules.changes import agent_call, finished, with_call, with_round, without_calls
+from open_scaffold.engine.machine.waiting_lines import Messages, Questions
 
 _MAY_HAVE_RUN = "This call was stopped before it finished. It may have taken effect."
 _DID_NOT_RUN = "This call was stopped before it began, so it did not run."
@@ -17,13 +18,13 @@ _DID_NOT_RUN = "This call was stopped before it began, so it did not run."
 
 def on_message(cursor: Cursor, message: ev.InputMessage, _: str) -> Cursor:
     """One that replaces another also ends the wait of all that came after that one, which would only be cut off."""
-    waiting = cursor.messages
-    if message.replace in cursor.places:
-        waiting = ()
-    for index, earlier in enumerate(waiting):
-        if earlier.id == message.replace:
-            return replace(cursor, messages=(*waiting[:index], replace(message, replace=earlier.replace)))
-    return replace(cursor, messages=(*waiting, message))
+    waiting = Messages() if message.replace in cursor.places else cursor.messages
+    if waiting.has(message.replace):
+        waiting, dropped = waiting.pop()
+        while dropped.id != message.replace:
+            waiting, dropped = waiting.pop()
+        message = replace(message, replace=dropped.replace)
+    return replace(cursor, messages=waiting.append(message))
 
 
 def on_joined(cursor: Cursor, joined: ev.AgentJoined, _: str) -> Cursor:
@@ -37,7 +38,7 @@ def placed(cursor: Cursor, place: ev.Place) -> Cursor:
     message, places = cursor.messages[0], cursor.places
     if message.replace is not None:
         places = pmap({id: earlier for id, earlier in places.items() if earlier.index < place.index})
-    return replace(cursor, messages=cursor.messages[1:], places=places.set(message.id, place))
+    return replace(cursor, messages=cursor.messages.without_first(), places=places.set(message.id, place))
 
 
 def on_round_cancelled(cursor: Cursor, cancelled: ev.PhaseCancelled, event_id: str) -> Cursor:
@@ -46,7 +47,7 @@ def on_round_cancelled(cursor: Cursor, cancelled: ev.PhaseCancelled, event_id: s
     for call in works:
         outcome = Outcome(_cut_short(call, [calls[id] for id in call.below if id in calls]), event_id, cancelled=True)
         cursor = finished(with_call(cursor, call), outcome)
-    return with_round(replace(cursor, questions=()), cancelled=True)
+    return with_round(replace(cursor, questions=Questions()), active_items=0, cancelled=True)
 
 
 def _cut_short(call: Call, below: list[Call]) -> Call:

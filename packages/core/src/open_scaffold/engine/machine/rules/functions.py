@@ -20,9 +20,7 @@ def on_called(cursor: Cursor, called: ev.StepCalled, event_id: str) -> Cursor:
         return _unparked(cursor, cursor.calls[called.call])
     asked = InnerCall(called.name, called.signature, called.arguments, cursor.length)
     call = RECORDS[called.kind](id=called.call, name=called.name, event_id=event_id, item=owner.item, owner=owner.id)
-    calls = cursor.calls.evolver()
-    calls[owner.id], calls[call.id] = replace(owner, inner=owner.inner.set(index, asked)), call
-    return replace(cursor, calls=calls.persistent())
+    return with_call(with_call(cursor, replace(owner, inner=owner.inner.set(index, asked))), call)
 
 
 def on_waiting(cursor: Cursor, waiting: ev.StepWaiting, _: str) -> Cursor:

@@ -13,7 +13,7 @@ from open_scaffold.engine.machine.rules.children import on_passed_up
 
 def on_asked(cursor: Cursor, question: ev.InputRequested, _: str) -> Cursor:
     asked_at = cursor.asked_at if cursor.questions else cursor.length
-    cursor = replace(cursor, questions=(*cursor.questions, question), asked_at=asked_at)
+    cursor = replace(cursor, questions=cursor.questions.add(question), asked_at=asked_at)
     if question.call is None:
         return with_round(cursor, question=question, response=None)
     if question.child_position is not None:
@@ -22,8 +22,9 @@ def on_asked(cursor: Cursor, question: ev.InputRequested, _: str) -> Cursor:
 
 
 def on_answered(cursor: Cursor, response: ev.InputResponse, _: str) -> Cursor:
-    (question,) = (each for each in cursor.questions if each.id == response.id)
-    cursor = replace(cursor, questions=tuple(each for each in cursor.questions if each is not question))
+    if (question := cursor.questions.find(response.id)) is None:
+        raise LookupError(f"question {response.id} is not open")
+    cursor = replace(cursor, questions=cursor.questions.discard(question.id))
     if question.call is None:
         return with_round(cursor, response=response)
     return with_call(cursor, cursor.calls[ids.own_call(question.call)].with_answer(response))
@@ -31,7 +32,7 @@ def on_answered(cursor: Cursor, response: ev.InputResponse, _: str) -> Cursor:
 
 def on_withdrawn(cursor: Cursor, withdrawn: ev.InputWithdrawn, _: str) -> Cursor:
     """A child may withdraw a question that its parent has just taken an answer to."""
-    cursor = replace(cursor, questions=tuple(each for each in cursor.questions if each.id != withdrawn.id))
+    cursor = replace(cursor, questions=cursor.questions.discard(withdrawn.id))
     if withdrawn.child_position is not None:
         return on_passed_up(cursor, withdrawn, "")
     return with_call(cursor, cursor.calls[ids.own_call(withdrawn.call)].with_question(None))

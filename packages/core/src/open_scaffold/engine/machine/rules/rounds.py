@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from msgspec.structs import replace
-from pyrsistent import pmap
 
 from open_scaffold.domain import events as ev
 from open_scaffold.engine.machine import ids
+from open_scaffold.engine.machine.call_table import CallTable
 from open_scaffold.engine.machine.cursor import Cursor, Outcome, Round
 from open_scaffold.engine.machine.open_calls import AgentCall
 from open_scaffold.engine.machine.rules.changes import (
@@ -65,7 +65,7 @@ def on_state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
             calls = {
                 id: call.without_prompt() if isinstance(call, AgentCall) else call for id, call in cursor.calls.items()
             }
-            return replace(cursor, calls=pmap(calls), state_version=update.version or cursor.state_version)
+            return replace(cursor, calls=CallTable.of(calls), state_version=update.version or cursor.state_version)
     if current_round.response is not None and not current_round.answered:
         return with_round(cursor, answered=True)
     if not current_round.unapplied:
@@ -74,7 +74,7 @@ def on_state_updated(cursor: Cursor, update: ev.StateUpdated, _: str) -> Cursor:
     if (outcome := current_round.outcomes[slot]) is None:
         raise LookupError(f"call {update.call} has no result to apply")
     if outcome.error is not None:
-        cursor = without_calls_below(cursor, outcome.call)
+        cursor = with_round(without_calls_below(cursor, outcome.call), failed=current_round.failed.discard(slot))
     return with_round(
         cursor, outcomes=current_round.outcomes.set(slot, None), unapplied=current_round.unapplied - 1, applied=slot + 1
     )
@@ -85,6 +85,8 @@ def _tool_updates_applied(cursor: Cursor, call_id: str) -> Cursor:
         return with_call(cursor, replace(agent_call(cursor, call_id), updates=()))
     slot = ids.slot_of(call_id)
     outcome = cursor.round.outcome(slot)
+    if outcome.error is not None:
+        cursor = with_round(cursor, salvaged=slot)
     return with_round(
         cursor, outcomes=cursor.round.outcomes.set(slot, replace(outcome, call=replace(outcome.call, updates=())))
     )

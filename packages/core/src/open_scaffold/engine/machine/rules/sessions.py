@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from msgspec.structs import replace
+from pyrsistent import pvector
 
 from open_scaffold.domain import events as ev
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
-from open_scaffold.engine.machine.rules.changes import with_call, with_round
+from open_scaffold.engine.machine.rules.changes import is_alone_in_item, with_call, with_round
 from open_scaffold.engine.machine.rules.functions import reopen
 
 
@@ -61,14 +62,16 @@ def on_failed(cursor: Cursor, failed: ev.WorkflowFailed, _: str) -> Cursor:
     if cursor.signals and between_rounds and cursor.entering is None and failed.error.get("code") != "CRASH_LOOP":
         cursor = replace(cursor, signal_refused=True)
     for slot in map(ids.slot_of, failed.unfinished):
-        current_round = cursor.round
+        current_round, call = cursor.round, cursor.round.outcome(slot).call
         cursor = with_round(
-            reopen(cursor, current_round.outcome(slot).call),
+            reopen(cursor, call),
             outcomes=current_round.outcomes.set(slot, None),
             unapplied=current_round.unapplied - 1,
             active=current_round.active + 1,
+            active_items=current_round.active_items + is_alone_in_item(cursor, call),
             applied=min(current_round.applied, slot),
-            failed=tuple(other for other in current_round.failed if other != slot),
+            failed=current_round.failed.discard(slot),
+            salvaged=0,
             over_budget=False,
         )
     return replace(cursor, stopped="failed", error=failed.error, pausing=False)
@@ -85,4 +88,6 @@ def on_forked(cursor: Cursor, forked: ev.WorkflowForked, _: str) -> Cursor:
                 cursor,
                 outcomes=current_round.outcomes.set(call.slot, replace(current_round.outcome(call.slot), call=own)),
             )
-    return replace(cursor, parent=forked.parent, stopped="paused", pausing=False, error=None, reason=None, abandoned=())
+    return replace(
+        cursor, parent=forked.parent, stopped="paused", pausing=False, error=None, reason=None, abandoned=pvector()
+    )

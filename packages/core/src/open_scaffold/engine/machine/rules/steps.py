@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import BudgetExceeded
-from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor, Outcome
 from open_scaffold.engine.machine.open_calls import StepCall
 from open_scaffold.engine.machine.rules.changes import begun, finished, unstarted, with_call, with_round, with_usage
@@ -35,10 +34,9 @@ def on_call_failed(cursor: Cursor, failed: ev.StepFailed | ev.AgentFailed | ev.C
     if isinstance(failed, ev.ChildFailed) and failed.child_position is not None:
         call = replace(call, position=failed.child_position)
     cursor = finished(with_usage(cursor, getattr(failed, "usage", None)), Outcome(call, event_id, error=failed.error))
-    cursor = replace(
-        cursor, questions=tuple(each for each in cursor.questions if ids.own_call(each.call or "") != call.id)
-    )
+    for question in cursor.questions.asked_by([call.id]):
+        cursor = replace(cursor, questions=cursor.questions.discard(question.id))
     if call.owner is not None:
         return cursor
     over_budget = cursor.round.over_budget or failed.error["code"] == BudgetExceeded.code
-    return with_round(cursor, failed=(*cursor.round.failed, call.slot), over_budget=over_budget)
+    return with_round(cursor, failed=cursor.round.failed.set(call.slot, None), over_budget=over_budget)
