@@ -122,7 +122,7 @@ async def test_changing_a_result_changes_nothing_that_is_kept(here):
     assert await say(here, "c") == "a+b+c"
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_CHATS", 2), ("MAX_WEIGHT", 2_200)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_SESSIONS", 2), ("MAX_WEIGHT", 2_200)])
 async def test_only_the_latest_chats_stay_in_memory(here, monkeypatch, limit, value):
     monkeypatch.setattr(recent, limit, value)
     flows = []

@@ -127,6 +127,8 @@ async def _advance(session: Session, call: ChildCall, subflow: Subflow[Any]) -> 
         result = await link.run(_with_policy(request, draining=lambda: True))
         if result is None or result.status not in ("queued", "waiting") or request.policy.draining():
             return result
+        if session.journal.unchecked is not None:  # The worker that takes it may have newer code.
+            session.journal.unchecked |= {call.id}
         await place(call.session_id)
         link.shared = True
     return await link.run(request)

@@ -86,12 +86,17 @@ async def _open_stored(resources: Resources, request: RunRequest, info: SessionI
         update = None if journal.typed_by is workflow else await _load_state(journal, workflow)
         if cursor.stopped in FINAL:
             return session, []
-        config = continuation(workflow, cursor, request.budget)
-        if cursor.children and request.policy.parent is None:
-            await check_children(resources, workflow, info, thorough=False)
+        # A round may have thousands of calls, of which a recent session needs only the few new ones checked.
+        doubted = cursor if journal.unchecked is None else cursor.narrowed_to(journal.unchecked)
+        config = continuation(workflow, doubted, request.budget)
+        if request.policy.parent is None and (children := doubted.children):
+            only = None if journal.unchecked is None else [call.session_id for call in children]
+            await check_children(resources, workflow, info, thorough=False, only=only)
         if update is not None:  # the state is ahead of the log until this is played, so no snapshot may take it yet
             journal.state_snapshots = SnapshotSchedule(cursor.length)
-        migrations = await _migrate_finished_children(resources, workflow, cursor)
+        migrations = await _migrate_finished_children(resources, workflow, doubted)
+        if not migrations:
+            journal.unchecked = frozenset()
         return session, [Decision(payload) for payload in (update, config, *migrations) if payload is not None]
     except BaseException:
         await journal.release()
@@ -103,6 +108,7 @@ async def _load_state(journal: Journal, workflow: Workflow[Any]) -> ev.StateUpda
     data, schedule = await journal.log.history.load(STATE, journal.info)
     journal.state, update = upgraded_state(workflow, journal.cursor, data)
     journal.state_snapshots, journal.typed_by = schedule, workflow if update is None else None
+    journal.unchecked = None
     return update
 
 
@@ -139,11 +145,12 @@ async def _migrate_finished_children(resources: Resources, workflow: Workflow[An
     return migrations
 
 
-async def check_children(resources: Resources, workflow: Workflow[Any], info: SessionInfo, *, thorough: bool) -> None:
+async def check_children(
+    resources: Resources, workflow: Workflow[Any], info: SessionInfo, *, thorough: bool, only: list[str] | None = None
+) -> None:
     """Refuse for a child before its parent logs anything. Unless `thorough`, only the summaries must look right."""
     subflows = [work.workflow for work in workflow.works if isinstance(work, Subflow)]
-    unfinished: list[Status] = ["queued", "waiting", "paused", "interrupted"]
-    for child in await resources.sessions.list(parent=info.id, status=unfinished) if subflows else []:
+    for child in await _unfinished_children(resources, info, only) if subflows else []:
         named = {id(each): each for each in subflows if each.name == child.workflow}
         if len(named) == 1:  # of several with one name, only running it shows which is meant
             (code,) = named.values()
@@ -153,6 +160,17 @@ async def check_children(resources: Resources, workflow: Workflow[Any], info: Se
                 await check_children(resources, code, child, thorough=thorough)
             except CannotResume as error:
                 raise CannotResume(f"In child {code.name!r} ({child.id}): {error.message}") from error
+
+
+async def _unfinished_children(resources: Resources, info: SessionInfo, only: list[str] | None) -> list[SessionInfo]:
+    unfinished: list[Status] = ["queued", "waiting", "paused", "interrupted"]
+    if only is None:
+        return await resources.sessions.list(parent=info.id, status=unfinished)
+    children = []
+    for id in only:
+        with suppress(SessionNotFound):
+            children.append(await resources.sessions.get(id))
+    return [child for child in children if child.status in unfinished]
 
 
 async def _acquire(resources: Resources, info: SessionInfo, policy: RunPolicy) -> Journal:
@@ -185,6 +203,7 @@ def _first_decisions(session: Session, request: RunRequest, started: ev.Workflow
         )
     if started.style == "chat" and workflow.style != "chat":
         raise InvalidInput(f"A message was sent to start this session, but {workflow.name!r} is no chat.")
+    session.journal.typed_by, session.journal.unchecked = workflow, frozenset()
     yield Decision(configuration(workflow, phase, request.budget))
     if request.resume_state is not None:
         state = load_state(

@@ -36,7 +36,7 @@ from open_scaffold.domain import events as ev
 from open_scaffold.domain.errors import ScaffoldError, StoreError
 from open_scaffold.domain.session import Letter, SessionInfo, Status
 from open_scaffold.engine.log.history import History
-from open_scaffold.engine.log.recent import Loaded, RecentChats
+from open_scaffold.engine.log.recent import Loaded, RecentSessions, is_worth_keeping
 from open_scaffold.engine.log.snapshots import FIRST_POSITION, SnapshotSchedule, effort_of
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
@@ -68,7 +68,7 @@ class Log:
     history: History
     running: dict[str, Journal] = attrs.field(factory=dict)
     """The journals of the sessions that this runtime is running, which are ahead of the store."""
-    recent: RecentChats = attrs.field(factory=RecentChats)
+    recent: RecentSessions = attrs.field(factory=RecentSessions)
 
 
 class Journal:
@@ -81,6 +81,8 @@ class Journal:
         self.typed_by: object = None
         """The workflow under which `state` may be used again by a later run."""
         self.histories = KnownHistories()
+        self.unchecked: frozenset[str] | None = None
+        """The calls that `typed_by` may be unable to go on with. None stands for all."""
         self.has_letters = lease is not None
         self.cursor_snapshots = self.state_snapshots = SnapshotSchedule()
         self.broken = False
@@ -104,7 +106,7 @@ class Journal:
         journal = cls(log, info, loaded.cursor, lease)
         journal.cursor_snapshots, journal.state_snapshots = loaded.cursor_snapshots, loaded.state_snapshots
         journal.state, journal.typed_by, journal._mark = loaded.state, loaded.typed_by, loaded.mark
-        journal.histories = loaded.histories
+        journal.histories, journal.unchecked = loaded.histories, loaded.unchecked
         return journal
 
     def emit(self, payload: ev.Payload, caused_by: str | None = None, name: str | None = None) -> ev.Event:
@@ -179,13 +181,23 @@ class Journal:
     async def release(self) -> bool:
         """Gives whether letters came too late to be taken."""
         lease, self._lease = self._lease, None
-        if self._mark is not None and not self.broken and self.cursor.length == self.info.length:
-            appended = bytes_appended(self.log.store, lease)
-            self.cursor_snapshots = self.cursor_snapshots.further_behind(appended)
-            self.state_snapshots = self.state_snapshots.further_behind(appended)
-            typed = (self.state, self.state_snapshots, self.typed_by, self.histories) if self.typed_by else ()
-            self.log.recent.keep(self.info.id, Loaded(self.cursor, self.cursor_snapshots, self._mark, *typed))
-        return lease is not None and await _release(self.log, lease)
+        if lease is None:
+            return False
+        try:
+            if not is_worth_keeping(self.cursor):
+                self.log.recent.forget(self.info.id)
+            elif not self.broken and self.cursor.length == self.info.length:
+                with anyio.CancelScope(shield=True):
+                    await self._keep(bytes_appended(self.log.store, lease))
+        finally:
+            late = await _release(self.log, lease)
+        return late
+
+    async def _keep(self, appended: int) -> None:
+        cursors, states = (each.further_behind(appended) for each in (self.cursor_snapshots, self.state_snapshots))
+        typed = (self.state, states, self.typed_by, self.histories, self.unchecked) if self.typed_by else ()
+        loaded = Loaded(self.cursor, cursors, self._mark, *typed)
+        await self.log.recent.keep(self.log.history, self.info.id, loaded, appended)
 
 
 def summarise(

@@ -1,4 +1,4 @@
-"""The chats that this runtime has held lately, so that the next message need not read the conversation back.
+"""The chats and long sessions that this runtime has held lately, so that the next run need not read them back.
 
 Anything may have happened to a session since, in any process, so an entry is only a place to start reading from. It is
 used if the log still has its last event, and if the session is the very one that it was made from. An import keeps the
@@ -10,21 +10,26 @@ from __future__ import annotations
 import secrets
 from typing import Any
 
+import anyio
 import attrs
 
-from open_scaffold.domain.events import StateUpdated
-from open_scaffold.domain.session import FINAL, SessionInfo
+from open_scaffold.domain.events import StateUpdated, WorkflowConfigured
+from open_scaffold.domain.session import ENDED, FINAL, SessionInfo
+from open_scaffold.domain.state import dump_state
 from open_scaffold.engine.log.history import CURSOR, PAGE, History
-from open_scaffold.engine.log.snapshots import SnapshotSchedule
+from open_scaffold.engine.log.snapshots import Snapshot, SnapshotSchedule, encode
+from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.fold import fold
 from open_scaffold.engine.machine.histories import KnownHistories
 from open_scaffold.services.results import unwrap
 
-MAX_CHATS = 128
+MAX_SESSIONS = 128
 MAX_WEIGHT = 32_000_000
-"""About the bytes of JSON in all the histories that are kept. The memory that they take is a few times that."""
+"""About the bytes of JSON in all that is kept. The memory that they take is a few times that."""
 _BYTES_PER_EVENT = 32
+_LONG = 200
+"""A session with fewer events is read back in a few milliseconds."""
 _MARK = "mark-1"
 
 
@@ -35,12 +40,13 @@ class Loaded:
     cursor: Cursor
     cursor_snapshots: SnapshotSchedule
     mark: bytes | None = None
-    """Without one, it is not kept."""
     state: Any = None
     state_snapshots: SnapshotSchedule = attrs.field(factory=SnapshotSchedule)
     typed_by: object = None
     """The workflow that `state` was loaded under. Any other must load it again, as its types may differ."""
     histories: KnownHistories = attrs.field(factory=KnownHistories)
+    unchecked: frozenset[str] | None = None
+    """The calls that other code may have run since that workflow was found able to go on with them all, if it was."""
 
     @property
     def weight(self) -> int:
@@ -50,38 +56,72 @@ class Loaded:
         return max(prompts, self.state_snapshots.whole) + cursor.length * _BYTES_PER_EVENT
 
 
-class RecentChats:
+@attrs.frozen
+class _Entry:
+    loaded: Loaded
+    weight: int
+    weighed_at: int
+
+
+class RecentSessions:
     def __init__(self) -> None:
-        self._kept: dict[str, tuple[Loaded, int]] = {}
-        """Each with its weight, the least recent first."""
+        self._kept: dict[str, _Entry] = {}
+        """The least recent first."""
         self._weight = 0
 
     async def load(self, history: History, info: SessionInfo, *, leased: bool) -> Loaded:
-        """Only the holder of the lease marks a session, as nobody can delete it meanwhile."""
         mark = None
-        if info.style == "chat":
-            found = (await history.snapshots.load(info.id, _MARK, 1)).value_or(None)
-            mark = found[1] if found else None
+        if info.style == "chat" or info.length >= _LONG:
+            mark = await _mark_of(history, info.id, leased=leased)
             kept = self._kept.get(info.id)
-            if kept and kept[0].mark == mark and (current := await _caught_up(history, info, kept[0])):
+            if kept and kept.loaded.mark == mark and (current := await _caught_up(history, info, kept.loaded)):
                 return current
-            if mark is None and leased:
-                mark = secrets.token_bytes(8)
-                await history.snapshots.save(info.id, _MARK, 1, mark)  # If this fails, the entry is never used.
+            self.forget(info.id)
         return Loaded(*await history.load(CURSOR, info), mark)
 
-    def keep(self, session_id: str, loaded: Loaded) -> None:
+    async def keep(self, history: History, session_id: str, loaded: Loaded, appended: int) -> None:
+        """For the holder of the lease, who has appended that many bytes."""
+        earlier, length = self._kept.get(session_id), loaded.cursor.length
+        if loaded.cursor.style == "chat":
+            weight = loaded.weight
+        elif earlier and length < 1.25 * earlier.weighed_at and earlier.loaded.typed_by is loaded.typed_by:
+            weight, length = earlier.weight + appended, earlier.weighed_at
+        elif (weight := loaded.weight) <= MAX_WEIGHT:
+            weight = await anyio.to_thread.run_sync(_weigh, loaded)
+        if loaded.mark is None and weight <= MAX_WEIGHT:
+            loaded = attrs.evolve(loaded, mark=await _mark_of(history, session_id, leased=True))
         self.forget(session_id)
-        if loaded.mark is None or loaded.cursor.stopped in FINAL or (weight := loaded.weight) > MAX_WEIGHT:
-            return
-        self._kept[session_id] = (loaded, weight)
-        self._weight += weight
-        while len(self._kept) > MAX_CHATS or self._weight > MAX_WEIGHT:
+        if weight <= MAX_WEIGHT:
+            self._kept[session_id] = _Entry(loaded, weight, length)
+            self._weight += weight
+        while len(self._kept) > MAX_SESSIONS or self._weight > MAX_WEIGHT:
             self.forget(next(iter(self._kept)))
 
     def forget(self, session_id: str) -> None:
         if kept := self._kept.pop(session_id, None):
-            self._weight -= kept[1]
+            self._weight -= kept.weight
+
+
+def is_worth_keeping(cursor: Cursor) -> bool:
+    if cursor.style == "chat":
+        return cursor.stopped not in FINAL
+    return cursor.length >= _LONG and cursor.stopped not in ENDED
+
+
+def _weigh(loaded: Loaded) -> int:
+    state = None if loaded.state is None else dump_state(loaded.state)
+    return len(encode(Snapshot("", (loaded.cursor, state))))
+
+
+async def _mark_of(history: History, session_id: str, *, leased: bool) -> bytes | None:
+    """Only the holder of the lease marks a session, as nobody can delete it meanwhile."""
+    if found := (await history.snapshots.load(session_id, _MARK, 1)).value_or(None):
+        return found[1]
+    if not leased:
+        return None
+    mark = secrets.token_bytes(8)
+    await history.snapshots.save(session_id, _MARK, 1, mark)  # If this fails, the entry is never used.
+    return mark
 
 
 async def _caught_up(history: History, info: SessionInfo, kept: Loaded) -> Loaded | None:
@@ -95,4 +135,7 @@ async def _caught_up(history: History, info: SessionInfo, kept: Loaded) -> Loade
         cursor = fold(cursor, event)
     if any(type(event.payload) is StateUpdated for event in events[1:]):
         return Loaded(cursor, kept.cursor_snapshots, kept.mark)
-    return attrs.evolve(kept, cursor=cursor)
+    if kept.unchecked is None or any(type(event.payload) is WorkflowConfigured for event in events[1:]):
+        return attrs.evolve(kept, cursor=cursor, unchecked=None)
+    calls = (ids.own_call(call) for event in events[1:] if (call := getattr(event.payload, "call", None)))
+    return attrs.evolve(kept, cursor=cursor, unchecked=kept.unchecked.union(calls))

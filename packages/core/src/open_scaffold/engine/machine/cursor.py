@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 from pyrsistent import PMap, PVector, pmap, pvector
 
 from open_scaffold.domain.definitions.chats import LISTEN
@@ -21,6 +22,7 @@ from open_scaffold.domain.events import (
 from open_scaffold.domain.prompt_text import PromptText
 from open_scaffold.domain.questions import InputRequest
 from open_scaffold.domain.usage import Budget, Usage
+from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.call_table import CallTable
 from open_scaffold.engine.machine.open_calls import Call, ChildCall, Summary
 from open_scaffold.engine.machine.sorted_maps import Line, SortedMap
@@ -199,6 +201,13 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
         for id in call.below:
             if id in self.calls:
                 yield from self.family(self.calls[id])
+
+    def narrowed_to(self, call_ids: Collection[str]) -> Cursor:
+        """For looking at those calls alone, open or finished. The outcomes are no longer at their slots."""
+        slots = sorted({slot for id in call_ids if (slot := ids.slot_of(id)) < self.round.started})
+        outcomes = pvector(self.round.outcomes[slot] for slot in slots)
+        calls = CallTable.of({id: self.calls[id] for id in call_ids if id in self.calls})
+        return replace(self, calls=calls, round=replace(self.round, outcomes=outcomes, failed=SortedMap()))
 
     @property
     def children(self) -> list[ChildCall]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from operator import itemgetter
 from typing import Any, Self, TypeVar
 
 K = TypeVar("K")
@@ -98,14 +99,17 @@ class SortedMap(Mapping[K, V]):
     def _walk(self, part: int) -> Iterator[Any]:
         if not self._depth:
             return iter(self._root[part])
-        return chain.from_iterable(leaf[part] for leaf in _leaves(self._root, self._depth, None))
+        below: Iterator[Any] = iter(self._root[1])
+        for _ in range(self._depth - 1):
+            below = chain.from_iterable(map(itemgetter(1), below))
+        return chain.from_iterable(map(itemgetter(part), below))
 
 
 def _leaves(node: _Node, depth: int, start: Any) -> Iterator[_Node]:
     if not depth:
         yield node
         return
-    for below in node[1][0 if start is None else bisect_right(node[0], start) :]:
+    for below in node[1][bisect_right(node[0], start) :]:
         yield from _leaves(below, depth - 1, start)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar, cast
@@ -122,8 +123,13 @@ def _result(session: Session) -> WorkflowResult[Any]:
     if cursor.stopped == "failed":
         raise session.failure or ScaffoldError.from_dict(cursor.error or {})
     state = session.workflow.initial_state if journal.state is None else journal.state
-    state = thaw(state) if session.policy.copies_state else state
-    return WorkflowResult(info.id, info.status, state, cursor.phase, info.pending, cursor.usage, cursor.reason)
+    pending = info.pending
+    if session.policy.copies_state:  # The runtime may keep the session, and the caller may change the result.
+        state = thaw(state)
+        pending = [
+            copy.deepcopy(each) if each.options or each.schema or each.data is not None else each for each in pending
+        ]
+    return WorkflowResult(info.id, info.status, state, cursor.phase, pending, cursor.usage, cursor.reason)
 
 
 def _typed(error: Exception) -> ScaffoldError:
