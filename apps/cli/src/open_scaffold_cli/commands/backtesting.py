@@ -52,8 +52,8 @@ async def backtest(
     database: Database = None,
     as_json: Json = False,
 ) -> int:
-    """Only the model turns that differ are paid for. No step or tool runs without leave, and the database is only
-    read. Run it again after it was stopped, and it goes on where it was.
+    """Only the model turns that differ are paid for. No step or tool runs unless you allow it, and the database is
+    only read. Run it again after it was stopped, and it goes on where it was.
 
     Examples:
       scaffold backtest flows.py --plan

@@ -95,7 +95,7 @@ async def erase(
     database: Database = None,
     as_json: Json = False,
 ) -> None:
-    """Its children, snapshots and letters go too, and on SQLite no byte stays in the files. This cannot be undone.
+    """Its children and snapshots go too, and on SQLite no byte stays in the files. This cannot be undone.
 
     Exports, backups and backtests are yours to remove. The id of a session that is gone removes what it left,
     which also finishes an erasure that was cut short.
