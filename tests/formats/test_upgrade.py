@@ -15,8 +15,14 @@ import pytest
 
 from open_scaffold import ConfigError, StoreError, open_runtime, resume
 from open_scaffold.care import backup_database, check_database, restore_database, vacuum_database
+from open_scaffold.layers.database import open_database
+from open_scaffold.layers.sql import EventStoreLive
 from open_scaffold.layers.sql.upgrades import FORMAT_VERSION
+from open_scaffold.layers.stored_form import decompress
 from open_scaffold.providers import FunctionProvider
+from open_scaffold.services.results import unwrap
+from open_scaffold.services.store import NewSession
+from open_scaffold_testing.samples import sample_events, sample_fork, sample_info, sample_session
 from tests.core.layers.addresses import TOKEN, fresh_address
 from tests.core.layers.libsql_server import libsql_server
 from tests.formats.make import model, write_sessions
@@ -330,3 +336,48 @@ async def test_a_user_who_does_not_own_the_tables_is_told_who_can_upgrade(old):
     assert old.contents() == before
     await open_and_close(old.address)
     await assert_goes_on(address)
+
+
+@on("file")
+async def test_the_view_of_an_upgraded_file_shows_long_values_whole(old):
+    long = "".join(map(str, range(20_000)))
+    query = "SELECT * FROM events WHERE session_id <> 'long' ORDER BY session_id, position"
+
+    def rows(query):
+        with closing(sqlite3.connect(old.path)) as connection:
+            connection.create_function("sqlar_uncompress", 2, decompress)
+            return connection.execute(query).fetchall()
+
+    before = rows(query)
+    async with open_runtime(old.address) as runtime:
+        await runtime.sessions.start("trip", long, session_id="long")
+    assert old.rows("SELECT name FROM blocks")
+    assert rows(query) == before
+    assert rows("SELECT json_extract(payload, '$.input') FROM events WHERE session_id = 'long'") == [(long,)]
+
+
+READ_AFTER_THE_UPGRADE = """
+import sys, anyio
+from open_scaffold.layers.database import open_database
+from open_scaffold.layers.sql import EventStoreLive
+
+async def main():
+    async with open_database(sys.argv[1]) as database:
+        print("open", flush=True)
+        for name in input().split():
+            print((await EventStoreLive(database).read(name)).map(len).alt(lambda error: error.code))
+
+anyio.run(main)
+"""
+
+
+@on("file")
+async def test_a_running_release_fails_on_long_values_and_deep_forks_rather_than_misread_them(old):
+    with start_release(READ_AFTER_THE_UPGRADE, old.address) as release:
+        assert release.stdout.readline() == "open\n"
+        long = NewSession(sample_info("long", 1), sample_events("long", 0, 1, "a" * 9000))
+        chain = [sample_session("0"), *(sample_fork(str(at), str(at - 1), at) for at in range(1, 18))]
+        async with open_database(old.address) as database:
+            unwrap(await EventStoreLive(database).create([long, *chain]))
+        printed, errors = release.communicate("long 16 17\n")
+    assert printed.splitlines() == ["<Failure: STORE_DAMAGED>", "<Success: 17>", "<Failure: STORE_DAMAGED>"], errors

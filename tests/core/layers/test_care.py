@@ -20,7 +20,8 @@ async def path(tmp_path):
     """Session "s", whose 6 events take 3 chunks, and its fork "f"."""
     async with open_database(tmp_path / "a.db") as database:
         store = EventStoreLive(database)
-        source = NewSession(sample_info("s", 6), sample_events("s", 0, 6, os.urandom(20_000).hex()))
+        events = [sample_events("s", at, at + 1, os.urandom(20_000).hex())[0] for at in range(6)]
+        source = NewSession(sample_info("s", 6), events)
         unwrap(await store.create([source, sample_fork("f", "s", 1)]))
         unwrap(await store.post("s", Letter("k", "pause")))
     return tmp_path / "a.db"

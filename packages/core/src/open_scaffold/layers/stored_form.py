@@ -20,6 +20,11 @@ T = TypeVar("T")
 CHUNK_BYTES = 64 * 1024
 """A chunk ends with the event that takes it past this size, so reading one event never decodes much more."""
 
+LONG_BYTES = 8 * 1024
+"""From this size on, a value's JSON is worth storing apart from its chunk."""
+
+Span = tuple[int, int]
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _encoder = msgspec.json.Encoder()
@@ -33,6 +38,8 @@ class Chunk(msgspec.Struct, frozen=True, gc=False):
     start: int
     stop: int
     json: bytes
+    long_payloads: tuple[Span, ...] = ()
+    """Where in `json` the payloads of its long events start and stop."""
 
 
 def encode(value: object, encoder: msgspec.json.Encoder = _encoder) -> bytes:
@@ -51,20 +58,28 @@ def decode(data: bytes | str, kind: type[T], what: str = "") -> T:
 
 def encode_events(events: Sequence[Event]) -> Iterator[Chunk]:
     entries: list[bytes] = []
+    long_payloads: tuple[Span, ...] = ()
     size = 0
     for event in events:
         entry = encode((event.id, event.name, event.timestamp, event.caused_by, event.payload))
         entries.append(entry)
+        if len(entry) >= LONG_BYTES:
+            start = size + len(entries)  # A bracket or a comma stands before each entry.
+            head = encode((event.id, event.name, event.timestamp, event.caused_by))
+            long_payloads += ((start + len(head), start + len(entry) - 1),)
         size += len(entry)
         if size >= CHUNK_BYTES or event is events[-1]:
             stop = event.position + 1
-            yield Chunk(stop - len(entries), stop, b"[%b]" % b",".join(entries))
-            entries, size = [], 0
+            yield Chunk(stop - len(entries), stop, b"[%b]" % b",".join(entries), long_payloads)
+            entries, long_payloads, size = [], (), 0
 
 
 def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
-    """One chunk with the events of several that follow one another."""
-    return Chunk(chunks[0].start, chunks[-1].stop, b"[%b]" % b",".join(chunk.json[1:-1] for chunk in chunks))
+    """One chunk with the events of several that follow one another. Only the last may have long payloads."""
+    json = b"[%b]" % b",".join(chunk.json[1:-1] for chunk in chunks)
+    shift = len(json) - len(chunks[-1].json)
+    long_payloads = tuple((start + shift, stop + shift) for start, stop in chunks[-1].long_payloads)
+    return Chunk(chunks[0].start, chunks[-1].stop, json, long_payloads)
 
 
 def decode_events(
@@ -122,8 +137,12 @@ def moment_at(microseconds: int) -> datetime:
 
 def compress(data: bytes) -> bytes:
     """As in an SQLite archive: zlib's format, or the data itself where that is no longer."""
-    packed = isal_zlib.compress(data, 1)
+    packed = deflate(data)
     return packed if len(packed) < len(data) else data
+
+
+def deflate(data: bytes) -> bytes:
+    return isal_zlib.compress(data, 1)
 
 
 def decompress(data: bytes, size: int) -> bytes:

@@ -19,6 +19,8 @@ class Statement(msgspec.Struct, frozen=True, gc=False):
     merges: bool = False
     """It can be run as one with its like from other batches: it has all its values in one `VALUES` row, on a line of
     its own, and returns nothing. As a guard, it changes one row."""
+    between_turns: bool = False
+    """It relies on a row that a batch `in_turn` may delete, so its own batch never runs beside one of those."""
 
 
 class Batch(msgspec.Struct, frozen=True, gc=False):

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from open_scaffold.layers import stored_form
+from open_scaffold.layers.sql import shares
 from open_scaffold.layers.sql.driver import Database, Statement
 from open_scaffold.services.store import SessionQuery
 
 SUMMARY = "id, workflow, status, length, info"
 """A summary, after the columns that it must agree with."""
 
-_PARTS = (
-    "SELECT source, start, stop FROM shares WHERE log = (SELECT log FROM sessions WHERE id = ?)"
-    " UNION ALL SELECT log, shared, length FROM sessions WHERE id = ?"
-)
+_BLOCKS_PER_STATEMENT = 16
 
 
 def session(session_id: str, columns: str) -> Statement:
@@ -25,13 +25,14 @@ def has_letters(session_id: str) -> Statement:
 
 def parts(session_id: str) -> Statement:
     """The log, start and stop of each stretch of a session's events, in order. The last is its own."""
-    return Statement(f"{_PARTS} ORDER BY 2", (session_id, session_id))
+    return Statement(f"{shares.PARTS} ORDER BY 2", (session_id, 0, session_id))
 
 
 def chunks(session_id: str, start: int, stop: int, max_bytes: int) -> Statement:
-    """The start, stop, size and data of the chunks that hold those events, in any order.
+    """The size, data, start, stop and log of the chunks that hold those events, in any order.
 
     A chunk's stop is where the session stops using it. Every `data` is NULL if the sizes add up to over `max_bytes`.
+    A part without chunks gives a row whose size is NULL.
     """
     # A left join makes every planner begin with the parts.
     found = (
@@ -39,13 +40,24 @@ def chunks(session_id: str, start: int, stop: int, max_bytes: int) -> Statement:
         " COALESCE((SELECT MAX(start) FROM chunks earlier WHERE log = part.source AND start <= ?), 0)"
     )
     return Statement(
-        f"WITH whole AS ({_PARTS}), part AS (SELECT source, CASE WHEN stop < ? THEN stop ELSE ? END AS stop"
+        f"WITH whole AS ({shares.PARTS}), part AS (SELECT source, CASE WHEN stop < ? THEN stop ELSE ? END AS stop"
         " FROM whole WHERE start < ? AND stop > ?)"
-        " SELECT COALESCE(chunks.start, part.stop),"
-        " CASE WHEN chunks.stop < part.stop THEN chunks.stop ELSE part.stop END, COALESCE(size, 0),"
-        f" CASE WHEN (SELECT SUM(size) {found}) <= CAST(? AS BIGINT) THEN data END {found}",
-        (session_id, session_id, stop, stop, stop, start, start, max_bytes, start),
+        f" SELECT size, CASE WHEN (SELECT SUM(size) {found}) <= CAST(? AS BIGINT) THEN data END,"
+        " chunks.start, CASE WHEN chunks.stop < part.stop THEN chunks.stop ELSE part.stop END,"
+        f" part.source {found}",
+        (session_id, start, session_id, stop, stop, stop, start, start, max_bytes, start),
     )
+
+
+def blocks(log: int, names: Sequence[str]) -> Iterator[Statement]:
+    """The size, data and name of those blocks of a log. The SQL is always the same, so that it is prepared once."""
+    sql = (
+        "SELECT size, data, name FROM blocks WHERE family = (SELECT family FROM block_uses WHERE log = ? LIMIT 1)"
+        f" AND name IN ({', '.join('?' * _BLOCKS_PER_STATEMENT)})"
+    )
+    for start in range(0, len(names), _BLOCKS_PER_STATEMENT):
+        some = names[start : start + _BLOCKS_PER_STATEMENT]
+        yield Statement(sql, (log, *some, *[None] * (_BLOCKS_PER_STATEMENT - len(some))))
 
 
 def letter_count(session_id: str, key: str) -> Statement:

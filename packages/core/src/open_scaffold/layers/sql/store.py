@@ -20,7 +20,7 @@ from open_scaffold.domain.session import FINAL, Letter, SessionInfo
 from open_scaffold.layers import store_rules as rules
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.places import Places, limits_on
-from open_scaffold.layers.sql import queries, schedules, writes
+from open_scaffold.layers.sql import chunk_rows, queries, schedules, writes
 from open_scaffold.layers.sql.driver import Batch, Database, Statement
 from open_scaffold.layers.sql.queue import due_sessions
 from open_scaffold.layers.sql.reader import PAGE_BYTES, Reader
@@ -55,10 +55,12 @@ class EventStoreLive:
     @as_result
     async def begin(self, session: NewSession) -> Lease:
         database, session_id = self._database, session.info.id
+        blocks: set[str] = set()
         if rows := await database.write(
-            await writes.begin(database, session), undo=writes.disown(database, session_id)
+            await writes.begin(database, session, blocks), undo=writes.disown(database, session_id)
         ):
-            self._tails[session_id] = Tail(rows[0][0], running=session.info.status == "running")
+            tail = self._tails[session_id] = Tail(rows[0][0], running=session.info.status == "running")
+            tail.blocks = blocks
             return Lease(session_id, rows[0][0])
         raise await self._why_not_created([session])
 
@@ -89,13 +91,15 @@ class EventStoreLive:
         database, session_id = self._database, lease.session_id
         start = rules.first_position(events, info)
         if start is not None:
-            tail = self._tails.pop(session_id, None) or Tail(lease.epoch, running=False)
-            chunks, rows = tail.chunks_for(events), None
+            tail = self._tails.pop(session_id, None)
+            if tail is None or tail.epoch != lease.epoch:
+                tail = Tail(lease.epoch, running=False)
+            added, rows = await chunk_rows.add(session_id, tail.chunks_for(events), start, tail.blocks), None
             was_running, tail.running = tail.running, info.status == "running"
             if was_running and tail.running and last_taken is None:
-                rows = await database.write(await writes.append_while_running(database, lease, start, chunks, info))
+                rows = await database.write(writes.append_while_running(database, lease, start, added, info))
             if rows is None:
-                rows = await database.write(await writes.append(database, lease, start, chunks, info, last_taken))
+                rows = await database.write(writes.append(database, lease, start, added, info, last_taken))
             if rows is not None:
                 self._tails[session_id] = tail
                 return bool(rows and rows[0][0])

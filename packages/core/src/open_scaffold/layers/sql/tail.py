@@ -10,6 +10,8 @@ from open_scaffold.layers.stored_form import Chunk, encode_events, join_chunks
 _HELD_BYTES = 24 * 1024
 """Less than the 32 KB that zlib looks back."""
 
+_MOST_BLOCKS = 2000
+
 
 class Tail:
     """It must be dropped if an append fails."""
@@ -20,6 +22,8 @@ class Tail:
         """Bytes of JSON."""
         self.running = running
         """The stored status is known to be `running`."""
+        self.blocks: set[str] = set()
+        """The names of blocks that the log is known to use, which need not be sent again."""
         self._streamed: list[Chunk] = []
 
     def chunks_for(self, events: Sequence[Event]) -> list[Chunk]:
@@ -28,6 +32,8 @@ class Tail:
         A row of deltas holds a few words, which the reply then repeats. So the append that ends a stream writes
         them again with its own events, as one row: compressed together, they take a fraction of the space.
         """
+        if len(self.blocks) > _MOST_BLOCKS:
+            self.blocks.clear()
         chunks = [*encode_events(events)]
         for chunk in chunks:
             self.appended += len(chunk.json)
@@ -37,6 +43,11 @@ class Tail:
             self._streamed = []
         self._streamed.append(chunks[0])
         size = sum(len(chunk.json) for chunk in self._streamed)
-        if size >= _HELD_BYTES or not all(isinstance(event.payload, Delta) for event in events):
+        # A row with blocks is never written again, as their uses name its start.
+        if (
+            size >= _HELD_BYTES
+            or chunks[0].long_payloads
+            or not all(isinstance(event.payload, Delta) for event in events)
+        ):
             chunks[0], self._streamed = join_chunks(self._streamed), []
         return chunks

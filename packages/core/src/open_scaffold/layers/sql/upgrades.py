@@ -40,6 +40,13 @@ def _changes(types: ColumnTypes) -> dict[int, list[str]]:
             f" WHERE {TIMED} AND priority <> 0",
             f"CREATE TABLE schedules (workflow {types.text} NOT NULL, rule {types.text} NOT NULL,"
             " mark BIGINT NOT NULL, PRIMARY KEY (workflow, rule))",
+            # `chunk_rows.py` explains these.
+            "ALTER TABLE sessions ADD COLUMN family BIGINT",
+            f"CREATE TABLE blocks (family BIGINT NOT NULL, name {types.text} NOT NULL, size BIGINT NOT NULL,"
+            f" data {types.blob} NOT NULL, PRIMARY KEY (family, name))",
+            f"CREATE TABLE block_uses (log BIGINT NOT NULL, name {types.text} NOT NULL, start BIGINT NOT NULL,"
+            " family BIGINT NOT NULL, PRIMARY KEY (log, name))",
+            "CREATE INDEX block_uses_by_block ON block_uses (family, name)",
         ],
     }
 

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Iterable, Mapping, Sequence
-
-from anyio.lowlevel import checkpoint
+from collections.abc import Mapping, Sequence
 
 from open_scaffold.domain.session import Letter, SessionInfo
 from open_scaffold.layers import store_rules as rules
 from open_scaffold.layers import stored_form
-from open_scaffold.layers.sql import queries
+from open_scaffold.layers.sql import chunk_rows, queries, shares
 from open_scaffold.layers.sql.driver import Batch, Database, Statement
-from open_scaffold.layers.sql.packing import pack
 from open_scaffold.layers.sql.schema import UNFINISHED
-from open_scaffold.layers.stored_form import Chunk, microseconds
+from open_scaffold.layers.stored_form import microseconds
 from open_scaffold.services.store import Lease, NewSession
 
 _LOG = "(SELECT log FROM sessions WHERE id = ?)"
@@ -28,12 +25,10 @@ _RUN_ON = (
     ") AS given WHERE id = column4 AND owner || '' = column5 AND epoch = column6 AND length = column7"
     " AND status || '' = 'running' AND posted = taken"
 )
-_ADD_CHUNK = f"INSERT INTO chunks (log, start, stop, size, data) VALUES\n({_LOG}, ?, ?, ?, ?)\n"
-_DROP_CHUNKS = f"DELETE FROM chunks WHERE log = {_LOG} AND start >= ?"
-_CHUNKS_PER_TURN = 8
 
 
-async def create(new: NewSession, owner: str | None) -> list[Statement]:
+async def create(new: NewSession, owner: str | None, blocks: set[str] | None = None) -> list[Statement]:
+    """`blocks` gains the names of the blocks that it stores."""
     info, shared = new.info, rules.shared_length(new)
     # Epochs start from the time, so a lease on a deleted session never fits a later one with the same id.
     epoch = time.time_ns() // 1000
@@ -41,44 +36,25 @@ async def create(new: NewSession, owner: str | None) -> list[Statement]:
     statements = [
         Statement(
             "INSERT INTO sessions (id, workflow, parent, created_at, priority, shared, owner, epoch, claimed_epoch,"
-            " status, length, updated_at, wake_at, info) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            " status, length, updated_at, wake_at, info, family) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,"
+            " (SELECT COALESCE(family, log) FROM sessions WHERE id = ?))"
             " ON CONFLICT (id) DO NOTHING RETURNING epoch",
-            (*identity, shared, owner, epoch, epoch, *_summary(info)),
+            (*identity, shared, owner, epoch, epoch, *_summary(info), info.parent),
             guard=True,
         ),
         Statement("DELETE FROM snapshots WHERE session_id = ?", (info.id,)),
     ]
     if new.shares is not None:
-        statements += _share(info.id, new.shares, shared)
+        statements += shares.share(info.id, new.shares, shared)
     for label in stored_form.labels(info.metadata):
         sql = "INSERT INTO labels (log, label, created_at) SELECT log, ?, created_at FROM sessions WHERE id = ?"
         statements.append(Statement(sql, (label, info.id)))
-    return statements + await _add_chunks(info.id, stored_form.encode_events(new.events))
+    chunks = stored_form.encode_events(new.events)
+    return statements + await chunk_rows.add(info.id, chunks, shared, set() if blocks is None else blocks)
 
 
-def _share(fork: str, source: str, stop: int) -> list[Statement]:
-    """The fork points at every log that holds a part of the source, so reading it never follows a chain."""
-    return [
-        Statement(
-            "UPDATE sessions SET epoch = epoch WHERE id = ? AND id <> ? AND length >= ?",
-            (source, fork, stop),
-            guard=True,
-        ),
-        Statement(
-            f"INSERT INTO shares (log, source, start, stop) SELECT {_LOG}, source, start,"
-            f" CASE WHEN stop < ? THEN stop ELSE ? END FROM shares WHERE log = {_LOG} AND start < ?",
-            (fork, stop, stop, source, stop),
-        ),
-        Statement(
-            f"INSERT INTO shares (log, source, start, stop) SELECT {_LOG}, log, shared, ?"
-            " FROM sessions WHERE id = ? AND shared < ?",
-            (fork, stop, source, stop),
-        ),
-    ]
-
-
-async def begin(database: Database, new: NewSession) -> Batch:
-    return Batch(await create(new, database.owner), [new.info.id], _epoch(database, new.info.id))
+async def begin(database: Database, new: NewSession, blocks: set[str]) -> Batch:
+    return Batch(await create(new, database.owner, blocks), [new.info.id], _epoch(database, new.info.id))
 
 
 def acquire(database: Database, session_id: str, limits: Mapping[str, int]) -> Batch:
@@ -111,10 +87,10 @@ def release(database: Database, lease: Lease) -> Batch:
     return Batch([free], [lease.session_id], queries.has_letters(lease.session_id))
 
 
-async def append(
-    database: Database, lease: Lease, start: int, chunks: Sequence[Chunk], info: SessionInfo, last_taken: str | None
+def append(
+    database: Database, lease: Lease, start: int, added: Sequence[Statement], info: SessionInfo, last_taken: str | None
 ) -> Batch:
-    """Continue a log of length `start`. A chunk that begins earlier replaces the rows that it covers."""
+    """Continue a log of length `start` with the chunks that the statements in `added` store."""
     advance = Statement(
         "UPDATE sessions SET status = ?, length = ?, updated_at = ?, wake_at = ?, info = ?,"
         " taken = COALESCE((SELECT number FROM letters WHERE letters.log = sessions.log AND key = ?), taken)"
@@ -122,12 +98,11 @@ async def append(
         (*_summary(info), last_taken, lease.session_id, database.owner, lease.epoch, start),
         guard=True,
     )
-    added = await _add_chunks(lease.session_id, chunks, start)
     return Batch([advance, *added], [lease.session_id], queries.has_letters(lease.session_id))
 
 
-async def append_while_running(
-    database: Database, lease: Lease, start: int, chunks: Sequence[Chunk], info: SessionInfo
+def append_while_running(
+    database: Database, lease: Lease, start: int, added: Sequence[Statement], info: SessionInfo
 ) -> Batch:
     """The commonest `append`: the session was running and still is. It is refused if a letter waits.
 
@@ -137,7 +112,7 @@ async def append_while_running(
     advance = Statement(
         _RUN_ON, (*summary, lease.session_id, database.owner, lease.epoch, start), guard=True, merges=True
     )
-    return Batch([advance, *await _add_chunks(lease.session_id, chunks, start)], [lease.session_id])
+    return Batch([advance, *added], [lease.session_id])
 
 
 def post(session_id: str, letter: Letter) -> Batch:
@@ -160,16 +135,10 @@ def delete(database: Database, session_ids: Sequence[str]) -> Batch:
 
 def _delete(database: Database, session_id: str) -> list[Statement]:
     once = (session_id,)
-    # Of this log, and of the logs of deleted sessions that it shares, only what another fork shares is kept.
-    unshared_chunks = (
-        f"DELETE FROM chunks WHERE log IN (SELECT log FROM sessions WHERE id = ? UNION ALL SELECT source FROM shares"
-        f" WHERE log = {_LOG} AND NOT EXISTS (SELECT 1 FROM sessions WHERE sessions.log = shares.source))"
-        f" AND NOT EXISTS (SELECT 1 FROM shares WHERE source = chunks.log AND stop > chunks.start AND log <> {_LOG})"
-    )
     return [
         Statement(f"UPDATE sessions SET owner = NULL WHERE id = ? AND NOT {database.leased}", once, guard=True),
-        Statement(unshared_chunks, once * 3),
-        *(Statement(f"DELETE FROM {table} WHERE log = {_LOG}", once) for table in ("shares", "labels", "letters")),
+        *chunk_rows.release(session_id),
+        *(Statement(f"DELETE FROM {table} WHERE log = {_LOG}", once) for table in ("labels", "letters")),
         Statement("DELETE FROM snapshots WHERE session_id = ?", once),
         Statement("DELETE FROM sessions WHERE id = ?", once),
     ]
@@ -183,15 +152,3 @@ def _summary(info: SessionInfo) -> tuple[object, ...]:
         microseconds(info.wake_at) if info.wake_at else None,
         stored_form.encode_info(info),
     )
-
-
-async def _add_chunks(session_id: str, chunks: Iterable[Chunk], stored: int = 0) -> list[Statement]:
-    statements = []
-    for chunk in chunks:
-        if chunk.start < stored:
-            statements.append(Statement(_DROP_CHUNKS, (session_id, chunk.start)))
-        values = (session_id, chunk.start, chunk.stop, len(chunk.json), await pack(chunk.json))
-        statements.append(Statement(_ADD_CHUNK, values, merges=True))
-        if len(statements) % _CHUNKS_PER_TURN == 0:
-            await checkpoint()
-    return statements

@@ -52,6 +52,10 @@ _SETTINGS = [
     # Every statement has its index, and a plan made while the tables were empty must use it too.
     "SET enable_seqscan = off",
     "SET enable_bitmapscan = off",
+    # These ways of joining would read a whole index, to match it against a few rows.
+    "SET enable_hashjoin = off",
+    "SET enable_mergejoin = off",
+    "SET enable_material = off",
     "SET jit = off",
 ]
 
@@ -110,6 +114,8 @@ class PostgresLink(Link):
         locks = []
         if any(batch.in_turn for batch in batches):
             locks.append(Statement(f"SELECT pg_advisory_xact_lock({_IN_TURN})"))
+        elif any(statement.between_turns for statement in statements):
+            locks.append(Statement(f"SELECT pg_advisory_xact_lock_shared({_IN_TURN})"))
         changed = [session_id for batch in batches for session_id in batch.changes]
         if len(changed) > 1:  # locked in one order by everyone, or groups would deadlock
             sql = "SELECT COUNT(*) FROM (SELECT FROM sessions WHERE id = ANY(?) ORDER BY id FOR UPDATE) AS locked"

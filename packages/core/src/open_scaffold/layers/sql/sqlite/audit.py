@@ -11,7 +11,7 @@ from open_scaffold.domain.errors import StoreError
 from open_scaffold.domain.session import Letter
 from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.layers import stored_form
-from open_scaffold.layers.sql import queries
+from open_scaffold.layers.sql import blocks, queries
 from open_scaffold.layers.sql.recorder import StoredRecording
 
 
@@ -20,11 +20,12 @@ def find_problems(connection: sqlite3.Connection) -> list[str]:
     if faults:
         return [f"SQLite reports: {' '.join(fault.split())}." for fault in faults]
     problems = []
+    shared: dict[tuple[int, int], bool] = {}
     sessions = connection.execute("SELECT id, log, workflow, status, length, posted, info FROM sessions")
     for session_id, log, workflow, status, length, posted, json in sessions:
         found = [
             *_in_summary(json, (session_id, workflow, status, length)),
-            *_in_log(connection, session_id, log, length),
+            *_in_log(connection, session_id, log, length, shared),
             *_in_inbox(connection, log, posted),
         ]
         problems += [f"Session {session_id!r}: {problem}." for problem in found]
@@ -41,7 +42,10 @@ def _in_summary(json: str, columns: tuple[str, str, str, int]) -> Iterator[str]:
         yield f"its summary says {summary}, but its row says {columns}"
 
 
-def _in_log(connection: sqlite3.Connection, session_id: str, own_log: int, length: int) -> Iterator[str]:
+def _in_log(
+    connection: sqlite3.Connection, session_id: str, own_log: int, length: int, shared: dict[tuple[int, int], bool]
+) -> Iterator[str]:
+    """`shared` remembers which shared chunks can be read, by log and start, so that forks do not each read them."""
     position = 0
     statement = queries.parts(session_id)
     for log, _, part_stop in connection.execute(statement.sql, statement.values).fetchall():
@@ -51,20 +55,35 @@ def _in_log(connection: sqlite3.Connection, session_id: str, own_log: int, lengt
                 break
             if start != position:
                 yield f"its log goes on at position {start}, where {position} is due"
-            if not _holds(session_id, start, stop, size, data):
+            if (readable := shared.get((log, start))) is None:
+                readable = _holds(connection, log, start, stop, size, data)
+            if log != own_log:
+                shared[log, start] = readable
+            if not readable:
                 yield f"the events from position {start} up to {stop} cannot be read"
             position = stop if log == own_log else min(stop, part_stop)
     if position != length:
         yield f"its log ends at position {position}, but its length is {length}"
 
 
-def _holds(session_id: str, start: int, stop: int, size: int, data: bytes) -> bool:
+def _holds(connection: sqlite3.Connection, log: int, start: int, stop: int, size: int, data: bytes) -> bool:
     try:
         json = stored_form.decompress(data, size)
-        stored_form.decode_events(session_id, start, json, start, stop)
+        if blocks.is_outline(json):
+            outline = blocks.parse(json)
+            json = blocks.join(outline, _sound_blocks(connection, log, blocks.names_in(outline)))
+        stored_form.decode_events("", start, json, start, stop)
         return len(stored_form.decode(json, list[msgspec.Raw])) == stop - start
     except StoreError:
         return False
+
+
+def _sound_blocks(connection: sqlite3.Connection, log: int, names: list[str]) -> dict[str, bytes]:
+    """A block without its use is left out too, as a deletion could take it away."""
+    sql = "SELECT size, data FROM block_uses JOIN blocks USING (family, name) WHERE log = ? AND name = ?"
+    rows = [row for name in set(names) for row in connection.execute(sql, (log, name))]
+    found = [stored_form.decompress(data, size) for size, data in rows]
+    return {blocks.name_of(block): block for block in found if isinstance(block, bytes)}
 
 
 def _in_inbox(connection: sqlite3.Connection, log: int, posted: int) -> Iterator[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from open_scaffold.domain.errors import ConfigError, ScaffoldError, StoreError, caused, describe
 from open_scaffold.layers import stored_form
 from open_scaffold.layers.sql import schema, upgrades
+from open_scaffold.layers.sql.sqlite.view import REPLACE_VIEW
 
 APPLICATION_ID = int.from_bytes(b"OScf")
 
@@ -25,19 +26,6 @@ TABLES = schema.tables(TYPES)
 _SCHEMA = [
     *TABLES,
     "CREATE TABLE changes (number INTEGER PRIMARY KEY, owner TEXT NOT NULL, session_id TEXT NOT NULL)",
-    """CREATE VIEW events AS
-    SELECT part.id AS session_id,
-        chunks.start + entry.key AS position,
-        json_extract(entry.value, '$[0]') AS id,
-        json_extract(entry.value, '$[1]') AS name,
-        json_extract(entry.value, '$[2]') AS timestamp,
-        json_extract(entry.value, '$[3]') AS caused_by,
-        json_extract(entry.value, '$[4]') AS payload
-    FROM (SELECT id, log AS source, length AS stop FROM sessions
-        UNION ALL SELECT id, source, stop FROM sessions JOIN shares USING (log)) AS part
-    JOIN chunks ON chunks.log = part.source AND chunks.start < part.stop
-    JOIN json_each(CAST(sqlar_uncompress(chunks.data, chunks.size) AS TEXT)) AS entry
-    WHERE chunks.start + entry.key < part.stop""",
     f"PRAGMA application_id = {APPLICATION_ID}",
 ]
 
@@ -123,7 +111,7 @@ def _upgrade(connection: sqlite3.Connection, path: Path | None) -> None:
             connection.execute(statement)
     [(version,)] = connection.execute(upgrades.READ_VERSION).fetchall()
     upgrades.check_version(f"The database {path}", version)
-    for statement in upgrades.upgrade_from(version, TYPES):
+    for statement in [*upgrades.upgrade_from(version, TYPES), *REPLACE_VIEW]:
         connection.execute(statement)
     connection.execute(f"PRAGMA user_version = {upgrades.FORMAT_VERSION}")
 
