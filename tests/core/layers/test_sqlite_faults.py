@@ -151,7 +151,7 @@ async def test_a_lock_that_stays_is_an_error_and_a_failed_release_is_made_up_for
 
 async def test_a_write_that_does_not_fit_fails_alone_and_succeeds_once_there_is_room(path, store):
     big, small = [unwrap(await store.begin(sample_session(name))) for name in ("big", "small")]
-    value, outcomes = os.urandom(60_000).hex(), {}
+    value, outcomes = os.urandom(420_000).hex(), {}
 
     async def write(lease, value):
         events = sample_events(lease.session_id, 1, 8, value)
