@@ -95,7 +95,7 @@ async def test_sessions_that_it_cannot_run_do_not_starve_the_rest(runtime, caplo
     async with runtime.worker([asking()], concurrency=1):
         await reaches(runtime, (await runtime.sessions.start("flow")).id, "waiting")
     assert [await runtime.sessions.get(id) for id in newer] == before
-    assert caplog.text.count("Run it with the newer code") == 3
+    assert caplog.text.count("the newer code") == 1
 
 
 async def test_concurrency_bounds_the_sessions_that_run(runtime):

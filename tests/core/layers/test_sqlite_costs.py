@@ -129,10 +129,14 @@ async def test_a_page_comes_from_an_index_in_order(database, query):
 
 
 async def test_ready_looks_at_no_session_that_waits_or_has_ended(database):
-    found = await plans(database, queue.statements(database, "w", 0, 1, ["full"]))
+    groups = [queue.Group("w", 1, reason) for reason in ("queued", "lettered", "timed", "running")]
+    asked = [each for group in groups for each in queue.statements(database, group, 0, 1, ["full"])]
+    versions, *found = await plans(database, [queue.versions("w"), *asked])
     indexes = [plan.split("INDEX sessions_")[1].split()[0] for plan in found]
-    assert indexes == ["timed", "queued", "queued", "with_letters", "timed", "timed_with_priority", "by_status"]
-    assert not any("TEMP B-TREE" in plan for plan in found[:5])
+    assert indexes == ["queued", "queued", "with_letters", "timed", "timed", "timed_with_priority", "running"]
+    assert all("version=?" in plan for plan in found)
+    assert versions.count("version>?") == 8
+    assert not any("TEMP B-TREE" in plan for plan in (versions, *found[:5]))
 
 
 async def test_the_sqlite_shell_shows_events_as_json(tmp_path, store):

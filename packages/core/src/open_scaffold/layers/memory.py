@@ -19,6 +19,7 @@ from open_scaffold.layers import stored_form
 from open_scaffold.layers.places import Places
 from open_scaffold.layers.store_rules import as_result
 from open_scaffold.layers.stored_form import Chunk, microseconds
+from open_scaffold.services.queue import can_run
 from open_scaffold.services.store import Lease, NewSession, Ready, SessionQuery
 
 
@@ -73,7 +74,10 @@ class InMemoryEventStore:
 
     def __init__(self) -> None:
         self._sessions: dict[str, _Session] = {}
-        self._for_workers: dict[str, _Session] = {}
+        self._for_workers: dict[tuple[str, int], dict[str, _Session]] = {}
+        """By workflow and version."""
+        self._groups: dict[str, tuple[str, int]] = {}
+        """Where in that each session is."""
         self._leased: dict[str, SessionInfo] = {}
         """Those with no parent."""
         self._schedule_marks: dict[str, dict[str, datetime]] = {}
@@ -187,9 +191,10 @@ class InMemoryEventStore:
     def _ready(self, workflows: Collection[str], now: datetime, limit: int, places: Places) -> Ready:
         due, cutoff = [], microseconds(now)
         later: builtins.list[int] = []
-        for session in self._for_workers.values():
-            if session.info.workflow not in workflows:
-                continue
+        groups = sorted(group for group in self._for_workers if group[0] in workflows)
+        newer = dict(group for group in groups if not can_run(workflows, *group))
+        runnable = (self._for_workers[group].values() for group in groups if can_run(workflows, *group))
+        for session in itertools.chain(*runnable):
             since = [microseconds(session.info.updated_at)] if session.can_run else []
             if (timer := session.timer) is not None:
                 (since if timer <= cutoff else later).append(timer)
@@ -197,7 +202,7 @@ class InMemoryEventStore:
                 due.append((-session.info.priority, min(since), session.order[1], session))
         placed = (session.summary() for _, _, _, session in sorted(due) if places.take(session.info))
         sessions = [*itertools.islice(placed, limit)]
-        return Ready(sessions, stored_form.moment_at(min(later)) if later else None)
+        return Ready(sessions, stored_form.moment_at(min(later)) if later else None, newer)
 
     @as_result
     async def post(self, session_id: str, letter: Letter) -> bool:
@@ -310,10 +315,13 @@ class InMemoryEventStore:
         return session.lease
 
     def _changed(self, session_id: str) -> None:
+        if group := self._groups.pop(session_id, None):
+            del self._for_workers[group][session_id]
+            if not self._for_workers[group]:
+                del self._for_workers[group]
         session = self._sessions.get(session_id)
         if session and not (session.lease or session.info.parent) and (session.can_run or session.timer is not None):
-            self._for_workers[session_id] = session
-        else:
-            self._for_workers.pop(session_id, None)
+            group = self._groups[session_id] = (session.info.workflow, session.info.version or 0)
+            self._for_workers.setdefault(group, {})[session_id] = session
         for note in self._watchers:
             note(session_id)

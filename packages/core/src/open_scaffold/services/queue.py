@@ -1,4 +1,4 @@
-"""What an `EventStore` needs besides, for priorities and for a worker's limits."""
+"""What an `EventStore` needs besides, for priorities, for a worker's limits and for its versions."""
 
 from __future__ import annotations
 
@@ -11,6 +11,18 @@ from returns.result import Result
 from open_scaffold.domain.errors import ConfigError, ScaffoldError
 from open_scaffold.domain.session import SessionInfo
 from open_scaffold.services.store import EventStore, Lease, Ready
+
+
+class Versions(dict[str, int]):
+    """The `workflows` that a worker gives to `ready`: each name, with the highest version that its code can run.
+
+    A store that knows nothing of versions sees only the names.
+    """
+
+
+def can_run(workflows: Collection[str], workflow: str, version: int | None) -> bool:
+    """Whether a session of one of those workflows is old enough for whoever asks."""
+    return not isinstance(workflows, Versions) or (version or 0) <= workflows[workflow]
 
 
 class Queue(Protocol):

@@ -54,6 +54,8 @@ class Ready:
 
     sessions: Sequence[SessionInfo]
     next_wake_at: datetime | None = None
+    newer: Mapping[str, int] = attrs.field(factory=dict)
+    """For each workflow whose sessions of a higher version were left out, the highest such version."""
 
 
 class EventStore(Protocol):
@@ -112,6 +114,8 @@ class EventStore(Protocol):
         the waiting whose `wake_at` has come, and those not completed or aborted that have untaken letters.
 
         The cost must not grow with the number of sessions that wait or have ended.
+
+        A worker's `workflows` is a dict from each name to its version. Sessions of a higher one may be left out.
         """
 
     async def post(self, session_id: str, letter: Letter) -> Result[bool, ScaffoldError]:

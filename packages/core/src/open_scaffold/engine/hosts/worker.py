@@ -19,7 +19,7 @@ from open_scaffold.domain.events import Event
 from open_scaffold.domain.session import SessionInfo
 from open_scaffold.engine.hosts.scheduler import start_schedulers
 from open_scaffold.engine.live.resources import Resources
-from open_scaffold.services.queue import as_queue
+from open_scaffold.services.queue import Versions, as_queue, can_run
 from open_scaffold.services.results import unwrap
 
 logger = logging.getLogger("open_scaffold")
@@ -50,6 +50,9 @@ class Worker:
         self._resources = resources
         self._run = advance
         self._workflows = workflows_by_name(workflows)
+        self._versions = Versions({name: workflow.version for name, workflow in self._workflows.items()})
+        self._reported = dict(self._versions)
+        """For each workflow, the highest version that needs no more warning."""
         self._concurrency = concurrency
         self._per = per
         self._queue = as_queue(resources.log.store, "per") if per else None
@@ -85,14 +88,21 @@ class Worker:
     async def _claim(self, tasks: TaskGroup) -> datetime | None:
         resources, now = self._resources, anyio.current_time()
         self._retry_after = {id: until for id, until in self._retry_after.items() if until > now}
-        limit = self._concurrency + len(self._retry_after)
-        asked = self._workflows.keys(), resources.log.clock.now(), limit
+        limit = self._concurrency + 2 * len(self._retry_after)  # It doubles, to get past many in a few looks.
+        asked = self._versions, resources.log.clock.now(), limit
         if self._queue is None:
             ready = unwrap(await resources.log.store.ready(*asked))
         else:
             held = [*self._active.values()]
             ready = unwrap(await self._queue.ready_within(*asked, self._per, held, self._retry_after.keys()))
+        for name, version in ready.newer.items():
+            self._report_newer(name, version)
         for info in ready.sessions:
+            if not can_run(self._versions, info.workflow, info.version) and info.id not in self._retry_after:
+                # Not every store leaves these out.
+                self._report_newer(info.workflow, info.version or 0)
+                self._retry_after[info.id] = now + _AFTER_REFUSAL
+                self._wakeup.set()
             free = len(self._active) < self._concurrency and not self._draining
             if free and info.id not in self._active and info.id not in self._retry_after:
                 self._active[info.id] = info
@@ -100,6 +110,15 @@ class Worker:
                     self._wakeup.set()
                 tasks.start_soon(self._advance, info)
         return ready.next_wake_at
+
+    def _report_newer(self, name: str, version: int) -> None:
+        if version > self._reported[name]:
+            self._reported[name] = version
+            logger.warning(
+                "Some sessions of %r are at version %d, but this worker's code is version %d. "
+                "It leaves them to a worker with the newer code.",
+                *(name, version, self._versions[name]),
+            )
 
     async def _advance(self, info: SessionInfo) -> None:
         try:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 # These conditions are spelt once, because a partial index serves only a query that repeats its condition.
 QUEUED = "status = 'queued' AND parent IS NULL"
 TIMED = "status = 'waiting' AND wake_at IS NOT NULL AND parent IS NULL"
+RUNNING = "status = 'running' AND parent IS NULL"
 UNFINISHED = "status <> 'completed' AND status <> 'aborted'"
 HAS_LETTERS = f"posted > taken AND {UNFINISHED} AND parent IS NULL"
 

@@ -22,7 +22,7 @@ from open_scaffold.layers import stored_form
 from open_scaffold.layers.places import Places, limits_on
 from open_scaffold.layers.sql import chunk_rows, queries, schedules, writes
 from open_scaffold.layers.sql.driver import Batch, Database, Statement
-from open_scaffold.layers.sql.queue import due_sessions
+from open_scaffold.layers.sql.queue import due_sessions, raise_versions
 from open_scaffold.layers.sql.reader import PAGE_BYTES, Reader
 from open_scaffold.layers.sql.summaries import Summaries
 from open_scaffold.layers.sql.tail import Tail
@@ -187,9 +187,11 @@ class EventStoreLive:
 
     async def _ready(self, workflows: Collection[str], now: datetime, limit: int, places: Places) -> Ready:
         cutoff = stored_form.microseconds(now)
-        due, timer = await due_sessions(self._database, workflows, cutoff, limit, sorted(places.full))
-        sessions = [info for info in await self._infos((False, summary) for summary in due) if places.take(info)]
-        return Ready(sessions, None if timer is None else stored_form.moment_at(timer))
+        due, timer, newer = await due_sessions(self._database, workflows, cutoff, limit, sorted(places.full))
+        found = await self._infos((False, summary) for summary in due)
+        await raise_versions(self._database, workflows, found)
+        sessions = [info for info in found if places.take(info)]
+        return Ready(sessions, None if timer is None else stored_form.moment_at(timer), newer)
 
     @as_result
     async def post(self, session_id: str, letter: Letter) -> bool:

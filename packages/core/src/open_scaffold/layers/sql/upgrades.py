@@ -5,7 +5,7 @@ driver runs an upgrade as one transaction when it opens the database, so a crash
 """
 
 from open_scaffold.domain.errors import FormatError
-from open_scaffold.layers.sql.schema import QUEUED, TIMED, ColumnTypes
+from open_scaffold.layers.sql.schema import HAS_LETTERS, QUEUED, RUNNING, TIMED, ColumnTypes
 
 FORMAT_VERSION = 2
 FORMAT_TABLE = "open_scaffold_format"
@@ -33,11 +33,19 @@ def _changes(types: ColumnTypes) -> dict[int, list[str]]:
             # `queue.py` explains these.
             "ALTER TABLE sessions ADD COLUMN priority BIGINT NOT NULL DEFAULT 0",
             f"ALTER TABLE sessions ADD COLUMN lane {types.text} NOT NULL DEFAULT ''",
+            "ALTER TABLE sessions ADD COLUMN version BIGINT NOT NULL DEFAULT 0",
+            # `status` is in none of these. PostgreSQL drops a condition that an index implies, and could then seek by
+            # no column after that one.
             "DROP INDEX sessions_queued",
-            "CREATE INDEX sessions_queued ON sessions (workflow, status, lane, priority DESC, updated_at, log)"
+            "CREATE INDEX sessions_queued ON sessions (workflow, version, lane, priority DESC, updated_at, log)"
             f" WHERE {QUEUED}",
-            "CREATE INDEX sessions_timed_with_priority ON sessions (workflow, status, wake_at)"
+            "DROP INDEX sessions_timed",
+            f"CREATE INDEX sessions_timed ON sessions (workflow, version, wake_at, log) WHERE {TIMED}",
+            "CREATE INDEX sessions_timed_with_priority ON sessions (workflow, version, wake_at)"
             f" WHERE {TIMED} AND priority <> 0",
+            "DROP INDEX sessions_with_letters",
+            f"CREATE INDEX sessions_with_letters ON sessions (workflow, version, updated_at, log) WHERE {HAS_LETTERS}",
+            f"CREATE INDEX sessions_running ON sessions (workflow, version) WHERE {RUNNING}",
             f"CREATE TABLE schedules (workflow {types.text} NOT NULL, rule {types.text} NOT NULL,"
             " mark BIGINT NOT NULL, PRIMARY KEY (workflow, rule))",
             # `chunk_rows.py` explains these.

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from open_scaffold.domain.session import Letter, SessionInfo
 from open_scaffold.layers import store_rules as rules
 from open_scaffold.layers import stored_form
-from open_scaffold.layers.sql import chunk_rows, queries, shares
+from open_scaffold.layers.sql import chunk_rows, queries, queue, shares
 from open_scaffold.layers.sql.driver import Batch, Database, Statement
 from open_scaffold.layers.sql.schema import UNFINISHED
 from open_scaffold.layers.stored_form import microseconds
@@ -36,8 +36,8 @@ async def create(new: NewSession, owner: str | None, blocks: set[str] | None = N
     statements = [
         Statement(
             "INSERT INTO sessions (id, workflow, parent, created_at, priority, shared, owner, epoch, claimed_epoch,"
-            " status, length, updated_at, wake_at, info, family) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,"
-            " (SELECT COALESCE(family, log) FROM sessions WHERE id = ?))"
+            " status, length, updated_at, wake_at, version, info, family)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, (SELECT COALESCE(family, log) FROM sessions WHERE id = ?))"
             " ON CONFLICT (id) DO NOTHING RETURNING epoch",
             (*identity, shared, owner, epoch, epoch, *_summary(info), info.parent),
             guard=True,
@@ -92,7 +92,7 @@ def append(
 ) -> Batch:
     """Continue a log of length `start` with the chunks that the statements in `added` store."""
     advance = Statement(
-        "UPDATE sessions SET status = ?, length = ?, updated_at = ?, wake_at = ?, info = ?,"
+        "UPDATE sessions SET status = ?, length = ?, updated_at = ?, wake_at = ?, version = ?, info = ?,"
         " taken = COALESCE((SELECT number FROM letters WHERE letters.log = sessions.log AND key = ?), taken)"
         f" WHERE {_HELD} AND epoch = ? AND length = ? RETURNING posted > taken",
         (*_summary(info), last_taken, lease.session_id, database.owner, lease.epoch, start),
@@ -150,5 +150,6 @@ def _summary(info: SessionInfo) -> tuple[object, ...]:
         info.length,
         microseconds(info.updated_at),
         microseconds(info.wake_at) if info.wake_at else None,
+        queue.stored_version(info),
         stored_form.encode_info(info),
     )
