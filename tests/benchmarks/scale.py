@@ -107,10 +107,8 @@ async def long_log(database, *_):
                 await run(ours.loop(steps), runtime=runtime, session_id="s")
             async with ours.runtime_on(database) as runtime:
                 took = await timed(runtime.sessions.state("s"))
-            target = "16 MB and 1 s" if steps == 10_000 else ""
-            report(
-                f"{steps:,} steps: disk, and the state from cold", f"{megabytes(database):.1f} MB, {took:.2f} s", target
-            )
+            found, target = f"{megabytes(database):.1f} MB, {took:.2f} s", "16 MB and 1 s" if steps == 10_000 else ""
+            report(f"{steps:,} steps: disk, and the state from cold", found, target)
 
 
 @case
