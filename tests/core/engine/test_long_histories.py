@@ -12,7 +12,8 @@ from open_scaffold import AgentError, Message, agent, append, chat, open_runtime
 from open_scaffold.domain.edits import apply_edits, edits_between
 from open_scaffold.domain.messages import Image, ModelRequest, Prompt, ToolCall
 from open_scaffold.domain.prompt_text import PromptText, json_text, text_after
-from open_scaffold.engine.machine.histories import RunningHash
+from open_scaffold.domain.state import freeze
+from open_scaffold.engine.machine.histories import DecodedMessages, GivenMessages, RunningHash
 from open_scaffold.engine.models.request_keys import key_and_size
 from open_scaffold.providers import FunctionProvider
 
@@ -43,19 +44,39 @@ def prompts(changes):
         yield Prompt(messages, system)
 
 
+def shared(old, new):
+    return max(count for count in range(min(len(old), len(new)) + 1) if old[:count] == new[:count])
+
+
 @given(changes)
 def test_edits_are_those_of_the_whole_text(changes):
     first, *later = prompts(changes)
     held, old = PromptText.of(first), json_text(first)
     for prompt in later:
         new, wanted = json_text(prompt), PromptText.of(prompt)
-        pairs = enumerate(zip(held.messages, wanted.messages, strict=False))
-        kept = next((index for index, (a, b) in pairs if a != b), min(len(held.messages), len(wanted.messages)))
+        kept = shared(held.messages, wanted.messages)
         edits = held.edits_to(kept, text_after(kept, wanted.messages, prompt.system))
         assert apply_edits(old, edits) == new
         assert held.edited(edits) == held.edited(edits_between(old, new)) == wanted
         assert wanted.length == len(new)
         held, old = wanted, new
+
+
+STATE = freeze({"said": msgspec.to_builtins(SAID)})["said"]
+
+
+@given(changes, st.lists(st.booleans(), min_size=8, max_size=8), st.integers(0, 5))
+@settings(max_examples=300)
+def test_remembered_texts_and_messages_are_those_of_the_whole_prompt(changes, are_logged, writable):
+    forms = {id(message): message if index == writable else STATE[index] for index, message in enumerate(SAID)}
+    known, decoded, logged = GivenMessages(), DecodedMessages(), []
+    for prompt, is_logged in zip(prompts(changes), are_logged, strict=False):
+        wanted = PromptText.of(prompt)
+        kept = known.update([forms[id(message)] for message in prompt.messages], logged)
+        assert known.texts == wanted.messages
+        assert kept == shared(logged, wanted.messages)
+        assert json_text(decoded.of(wanted)[1]) == json_text(prompt.messages)
+        logged = wanted.messages if is_logged else logged
 
 
 def key_from_nothing(request):

@@ -28,14 +28,15 @@ def json_text(value: object) -> str:
 class PromptText(msgspec.Struct, frozen=True, gc=False):
     """The edits of `agent:started` count the characters of the whole text, which is never put together here."""
 
-    messages: tuple[str, ...]
+    messages: list[str]
+    """It is never changed."""
     system: str | None
     length: int
     """Of the whole text."""
 
     @classmethod
     def of(cls, prompt: Prompt) -> PromptText:
-        messages = tuple(map(json_text, prompt.messages))
+        messages = [*map(json_text, prompt.messages)]
         return cls(messages, prompt.system, len(text_after(0, messages, prompt.system)))
 
     def decoded(self) -> Prompt:
@@ -57,8 +58,9 @@ class PromptText(msgspec.Struct, frozen=True, gc=False):
         cut = self.length - len(old)
         text = apply_edits(old, [(0, shared - cut), *_moved(edits, -cut)])
         rest = _split(_OPENING + text.removeprefix(",") if kept else text)
-        added = tuple(str(message, "utf-8") for message in rest.messages)
-        return PromptText(self.messages[:kept] + added, rest.system, cut + len(text))
+        messages = self.messages.copy()
+        messages[kept:] = (str(message, "utf-8") for message in rest.messages)
+        return PromptText(messages, rest.system, cut + len(text))
 
     def _messages_before(self, offset: int) -> int:
         count, end = len(self.messages), self.length - len(_ending(self.system))

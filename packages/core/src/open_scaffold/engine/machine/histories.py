@@ -3,9 +3,9 @@
 Theory of operation
 -------------------
 A message goes through three forms on its way to a model: what the agent's `prompt` gave, the JSON text in the cursor,
-and the `Message` in the request, which is also hashed. Each step remembers the objects that it was last given, and does
-its work again only from the first that is not the very same object. That is safe because they cannot change: state is
-read-only and shares whatever an update left alone, and the cursor keeps the texts that an edit left alone.
+and the `Message` in the request, which is also hashed. Each step remembers what it was last given, and does its work
+again only for what differs. State is read-only and shares whatever an update left alone, and the cursor keeps the texts
+that an edit left alone. So most of a history is the very same objects, which `==` on two lists passes over at once.
 
 So none of this needs to be told of a fork, an edit or a deploy, and losing it costs one slow turn.
 """
@@ -13,13 +13,14 @@ So none of this needs to be told of a fork, an edit or a deploy, and losing it c
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import compress, count
 from typing import Any, Protocol, Self
 
 import attrs
 import msgspec
 
+from open_scaffold.domain.errors import DefinitionError
 from open_scaffold.domain.messages import Message, Part
 from open_scaffold.domain.prompt_text import PromptText, decode_after, json_text
 from open_scaffold.domain.prompts import as_messages
@@ -29,72 +30,113 @@ from open_scaffold.domain.values import plain
 MAX_HISTORIES = 32
 """For each session. An agent has one for each item of a fan-out."""
 _FEWEST_MESSAGES = 8
-_MAY_CHANGE = object()
 
 
-def _differences(old: Iterable[Any], new: Iterable[Any], differ: Any = operator.is_not) -> Iterable[int]:
-    """The indexes at which they differ, as far as the shorter goes. The loop runs in C."""
-    return compress(count(), map(differ, old, new))
+class _Seen:
+    """A list as it was last time."""
+
+    def __init__(self) -> None:
+        self._items: list[Any] = []
+        self.doubtful: set[int] = set()
+        """The places where only the same object will do, as `==` takes 1 for True, and ignores the order of keys."""
+
+    def replace(self, items: list[Any], always: Iterable[int] = ()) -> list[int]:
+        """Gives the places, in order, that have changed or are new. Those in `always` count as changed."""
+        old, size = self._items, min(len(self._items), len(items))
+        if size < len(old):
+            self.doubtful = {place for place in self.doubtful if place < size}
+        old[size:] = items[size:]
+        changed = {place for place in self.doubtful if old[place] is not items[place]}
+        changed.update(place for place in always if place < size)
+        for place in changed:
+            old[place] = items[place]
+        if old != items:
+            changed.update(compress(count(), map(operator.is_not, old, items)))
+            old[:] = items
+        self.doubtful -= changed
+        return [*sorted(changed), *range(size, len(items))]
+
+    def kept(self, messages: list[Message]) -> int:
+        """Like `replace`, but gives how many at the start have not changed."""
+        changed = self.replace(messages)
+        self.doubtful.update(place for place in changed if _has_free_form(messages[place]))
+        return changed[0] if changed else len(messages)
 
 
-def _shared(old: Sequence[Any], new: Sequence[Any], differ: Any = operator.is_not) -> int:
-    return next(iter(_differences(old, new, differ)), min(len(old), len(new)))
+def _has_free_form(message: Message) -> bool:
+    return bool(message.tool_calls or message.provider_data)
 
 
 class GivenMessages:
     """From what `prompt` gives to JSON texts."""
 
     def __init__(self) -> None:
-        self._given: list[Any] = []
+        self._seen = _Seen()
+        self._writable: list[int] = []
+        """A message that is no part of the state may have been changed in place, so it is encoded at every turn."""
         self.texts: list[str] = []
+        self._kept = 0
 
-    def update(self, given: Sequence[Any]) -> None:
-        """A message that is not part of the state may have been changed in place, so it is always encoded."""
-        places = [*_differences(self._given, given), *range(len(self._given), len(given))]
+    def update(self, given: list[Any], logged: list[str]) -> int:
+        """Gives how many of the `logged` texts the new ones begin with."""
+        if was_logged := self.texts == logged:
+            self.texts[self._kept :] = logged[self._kept :]  # These equal strings become the same objects.
+        try:
+            kept = self._encode(given)
+        except BaseException:
+            self._seen, self.texts = _Seen(), []
+            raise
+        if not was_logged:
+            kept = next(compress(count(), map(operator.ne, self.texts, logged)), min(len(self.texts), len(logged)))
+            self.texts[:kept] = logged[:kept]
+        self._kept = kept
+        return kept
+
+    def _encode(self, given: list[Any]) -> int:
+        """Gives how many texts at the start are as they were."""
+        places = self._seen.replace(given, self._writable)
         unknown = [given[place] for place in places]
         if any(isinstance(each, Part) for each in unknown):  # The list is the parts of one message.
-            self._given, self.texts = [_MAY_CHANGE], _encoded(given)
-            return
+            self._seen, self.texts = _Seen(), [text for _, text in _encoded(given)]
+            return 0
         try:
-            texts = _encoded(unknown)
-        except Exception:
+            encoded = _encoded(unknown)
+        except DefinitionError:
             _encoded(given)  # This error names the message by its place in the whole.
             raise
-        del self._given[len(given) :], self.texts[len(given) :]
-        for place, message, text in zip(places, unknown, texts, strict=True):
-            self._given[place : place + 1] = [message if is_read_only(message) else _MAY_CHANGE]
-            self.texts[place : place + 1] = [text]
-
-    def shared_with(self, last: PromptText) -> int:
-        """How many messages both begin with. It takes the cursor's strings for those, which then compare at once."""
-        kept = _shared(self.texts, last.messages, operator.ne)
-        self.texts[:kept] = last.messages[:kept]
+        del self.texts[len(given) :]
+        kept = len(self.texts)
+        self._writable = [place for place in places if not is_read_only(given[place])]
+        for place, (message, text) in zip(places, encoded, strict=True):
+            if _has_free_form(message):
+                self._seen.doubtful.add(place)
+            if self.texts[place : place + 1] != [text]:
+                self.texts[place : place + 1], kept = [text], min(kept, place)
         return kept
 
 
-def _encoded(given: Sequence[Any]) -> list[str]:
+def _encoded(given: list[Any]) -> list[tuple[Message, str]]:
     try:
-        return [*map(json_text, as_messages(given))]
+        return [(message, json_text(message)) for message in as_messages(given)]
     except UnicodeEncodeError:
-        return [*map(json_text, as_messages(plain(given, "the prompt")))]
+        return [(message, json_text(message)) for message in as_messages(plain(given, "the prompt"))]
 
 
 class DecodedMessages:
     """From the cursor's texts to messages."""
 
     def __init__(self) -> None:
-        self._texts: Sequence[str] = ()
+        self._seen = _Seen()
         self._messages: list[Message] = []
         self._system_places: list[int] = []
 
     def of(self, prompt: PromptText) -> tuple[list[Message], list[Message]]:
         """New lists of the messages that have the role `system`, and of the others."""
-        if prompt.messages is not self._texts:
-            kept = _shared(self._texts, prompt.messages)
-            added = decode_after(kept, prompt.messages).messages
-            self._texts, self._messages[kept:] = prompt.messages, added
-            self._system_places = [place for place in self._system_places if place < kept]
-            self._system_places += (place for place, each in enumerate(added, kept) if each.role == "system")
+        changed = self._seen.replace(prompt.messages)
+        kept = changed[0] if changed else len(prompt.messages)
+        self._messages[kept:] = added = decode_after(kept, prompt.messages).messages
+        self._system_places = [place for place in self._system_places if place < kept]
+        self._system_places += (place for place, each in enumerate(added, kept) if each.role == "system")
         others = self._messages.copy()
         return [others.pop(place) for place in reversed(self._system_places)][::-1], others
 
@@ -103,13 +145,12 @@ class ChangedMessages:
     """From messages to others, one for one."""
 
     def __init__(self) -> None:
-        self._before: list[Message] = []
+        self._seen = _Seen()
         self._after: list[Message] = []
 
-    def of(self, messages: Sequence[Message], change: Callable[[Message], Message]) -> list[Message]:
-        kept = _shared(self._before, messages)
+    def of(self, messages: list[Message], change: Callable[[Message], Message]) -> list[Message]:
+        kept = self._seen.kept(messages)
         self._after[kept:] = map(change, messages[kept:])
-        self._before[kept:] = messages[kept:]
         return self._after.copy()
 
 
@@ -124,7 +165,7 @@ class RunningHash:
 
     def __init__(self) -> None:
         self._opening: bytes | None = None
-        self._messages: list[Message] = []
+        self._seen = _Seen()
         self._stops: list[tuple[int, Hash, int]] = []
         """After so many messages, the hash so far and the bytes that it has had."""
 
@@ -133,16 +174,15 @@ class RunningHash:
         new: Callable[[bytes], Hash],
         encoder: msgspec.json.Encoder,
         opening: bytes,
-        messages: Sequence[Message],
+        messages: list[Message],
         closing: bytes,
     ) -> tuple[str, int]:
         """The digest and the size of that text. The first two arguments must be the same at each call."""
         if opening != self._opening:
-            self._opening, self._messages, self._stops = opening, [], [(0, new(opening + b"["), len(opening) + 1)]
-        kept = _shared(self._messages, messages)
+            self._opening, self._stops = opening, [(0, new(opening + b"["), len(opening) + 1)]
+        kept = self._seen.kept(messages)
         while self._stops[-1][0] > kept:
             self._stops.pop()
-        self._messages[kept:] = messages[kept:]
         # The stop at `kept` serves a prompt whose last messages are replaced at every turn.
         for stop in (kept, len(messages)):
             start, before, size = self._stops[-1]

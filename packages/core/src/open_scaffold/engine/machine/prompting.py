@@ -29,11 +29,10 @@ _MUCH_NEW_TEXT = 8_192
 def with_prompt(context: DecisionContext, call: AgentCall, started: ev.AgentStarted) -> ev.AgentStarted:
     given, system = _given(context.work(call), context.arguments(call), context.input(call))
     known = context.histories.of(call.name, call.item, len(given)).given
-    known.update(given)
+    last = context.cursor.prompts.get(call.name)
+    kept = known.update(given, last.messages if last else [])
     if not known.texts:
         raise DefinitionError("prompt gave no messages.")
-    last = context.cursor.prompts.get(call.name)
-    kept = known.shared_with(last) if last else 0
     rest = _checked(kept, known.texts, system)
     text = text_after(kept, known.texts, system)
     if last and (kept or len(text) > _ALWAYS_WHOLE) and _is_worthwhile(edits := last.edits_to(kept, text)):
@@ -41,7 +40,7 @@ def with_prompt(context: DecisionContext, call: AgentCall, started: ev.AgentStar
     return replace(started, prompt=decode_after(0, known.texts, system) if kept else rest)
 
 
-def _given(agent: Agent[Any], arguments: tuple[Any, ...], input: Any) -> tuple[Sequence[Any], str | None]:
+def _given(agent: Agent[Any], arguments: tuple[Any, ...], input: Any) -> tuple[list[Any], str | None]:
     """The messages, in any form that `as_messages` takes, and the system prompt."""
     given = setting("prompt", agent.prompt, *arguments)
     if input is not None:
@@ -49,8 +48,8 @@ def _given(agent: Agent[Any], arguments: tuple[Any, ...], input: Any) -> tuple[S
     elif agent.prompt is None:
         raise DefinitionError("it has no prompt, and was given no input. Give it one or the other.")
     system = to_json(setting("system", agent.system, *arguments), str | None, where="the system prompt")
-    given = callback("prompt", list, given) if isinstance(given, Iterator) else given
-    return given if isinstance(given, list | tuple | PVector) else as_messages(given), system
+    given = callback("prompt", list, given) if isinstance(given, Iterator | tuple | PVector) else given
+    return given if isinstance(given, list) else as_messages(given), system
 
 
 def _checked(kept: int, texts: Sequence[str], system: str | None) -> Prompt:
