@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 
 from open_scaffold import ConfigError, Event, InvalidInput, Runtime, SessionInfo, SessionNotFound, care, open_runtime
@@ -47,11 +47,21 @@ async def find_session(runtime: Runtime, prefix: str) -> SessionInfo:
     found = await runtime.sessions.list(id_prefix=prefix, limit=PAGE)
     if not found:
         raise SessionNotFound(f"No session has an id that starts with {prefix!r}. See them with: scaffold list")
-    tops = [each for each in found if not (each.parent or "").startswith(prefix)] or found
+    tops = [each for each in found if not await _descends(runtime, each, prefix)] or found
     if len(tops) > 1:
         some = ", ".join(each.id for each in tops[:5]) + (", …" if len(tops) > 5 else "")
         raise InvalidInput(f"Several sessions have an id that starts with {prefix!r}: {some}. Type more of it.")
     return tops[0]
+
+
+async def _descends(runtime: Runtime, info: SessionInfo, prefix: str) -> bool:
+    """Whether a session above it has an id that starts so."""
+    with suppress(SessionNotFound):
+        while info.parent is not None:
+            if info.parent.startswith(prefix):
+                return True
+            info = await runtime.sessions.get(info.parent)
+    return False
 
 
 async def stored_events(runtime: Runtime, info: SessionInfo, start: int = 0) -> AsyncIterator[Event]:
