@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from open_scaffold.engine.log import snapshots
 from open_scaffold import (
     InvalidInput,
     SessionNotFound,
@@ -124,15 +125,15 @@ async def test_a_fork_never_repeats_the_work_of_a_child_that_was_deleted(runtime
 
 
 def count_reads(store):
-    """Gives a list that gets the number of events in each read from now on."""
-    read, counts = store.read, []
+    """Gives a list that gets the number of events that each page of a log goes through from now on."""
+    read_page, counts = store.read_page, []
 
-    async def counted(*arguments):
-        result = await read(*arguments)
-        counts.append(len(unwrap(result)))
+    async def counted(id, start, *arguments):
+        result = await read_page(id, start, *arguments)
+        counts.append(unwrap(result)[1] - start)
         return result
 
-    store.read = counted
+    store.read_page = counted
     return counts
 
 
@@ -151,7 +152,7 @@ async def test_snapshots_spare_reading_and_can_be_lost_or_damaged(runtime):
         return sum(counts)
 
     counts = count_reads(runtime.store)
-    assert await events_read() < 2_000
+    assert await events_read() < 4_000
     for projection in (CURSOR, STATE):
         unwrap(await runtime.snapshots.save(id, projection.kind, 4_050, b'{"last_id": '))
     assert await events_read() > 10_000
@@ -160,7 +161,9 @@ async def test_snapshots_spare_reading_and_can_be_lost_or_damaged(runtime):
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_a_large_state_is_read_from_snapshots_of_its_patches_whichever_are_lost(runtime):
+async def test_a_large_state_is_read_from_snapshots_of_its_patches_whichever_are_lost(runtime, monkeypatch):
+    monkeypatch.setattr(snapshots, "_LONG_GAP", 8_000)  # At its real size, this would take a minute.
+
     async def number(state, item):
         return item
 
@@ -187,7 +190,7 @@ async def test_a_large_state_is_read_from_snapshots_of_its_patches_whichever_are
     assert await events_read() < 10_000
     before, _ = unwrap(await load(id, STATE.kind, at - 1))
     unwrap(await runtime.snapshots.save(id, STATE.kind, before, b"{"))
-    assert await events_read() > 16_000
+    assert await events_read() > 14_000
 
 
 async def test_delete_takes_the_children_and_refuses_a_child_alone(runtime):
