@@ -3,14 +3,31 @@
 import re
 import sys
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
-from open_scaffold import CannotResume, assign, human, phase, resume, run, subflow, workflow
+from open_scaffold import (
+    AlreadyAnswered,
+    CannotResume,
+    InputRequest,
+    InvalidAnswer,
+    SessionInfo,
+    assign,
+    human,
+    phase,
+    resume,
+    run,
+    subflow,
+    workflow,
+)
 from open_scaffold.engine.log import recent
+from open_scaffold.layers import stored_form
+from open_scaffold_testing.samples import sample_info
 from tests.support.flows import scripted
 
-CROWD = 70
-"""Enough for the session to be kept."""
+CROWD = 105
+"""Enough for the session to be kept, and for some of its questions to be compressed."""
 
 
 def crowd(count=CROWD, ask=None, note="secret", **child_settings):
@@ -54,9 +71,9 @@ async def calls_made(awaitable):
     return count
 
 
-async def test_an_answer_takes_about_as_many_calls_among_ten_times_the_questions(here, there):
+async def test_an_answer_takes_about_as_many_calls_among_six_times_the_questions(here, there):
     counts = []
-    for count in (CROWD, 10 * CROWD):
+    for count in (CROWD, 6 * CROWD):
         flow, id = crowd(count), f"s{count}"
         first, second, third, *_ = (await run(flow, runtime=here, session_id=id)).pending
         await answer(there, flow, first, id)
@@ -118,3 +135,29 @@ async def test_a_long_session_is_kept_unless_its_state_is_too_large(here, monkey
     here._resources.log.history.snapshots.load = loading
     await resume(flow, "s", runtime=here)
     assert any(kind.startswith("cursor") for kind in kinds) != is_kept
+
+
+async def test_every_question_of_a_crowd_is_listed_and_takes_one_fitting_answer(here, there):
+    flow = crowd(ask=human.choice("Which?", ["yes", "no"]))
+    *others, last = pending = (await run(flow, runtime=here, session_id="s")).pending
+    assert len(pending) == CROWD
+    assert [info.pending for info in await there.sessions.list(workflow="crowd")] == [pending]
+    for wrong in ({"answer": "maybe", "request_id": last.id}, {"answer": "yes", "request_id": "q"}, {"answer": "yes"}):
+        with pytest.raises(InvalidAnswer):
+            await here.sessions.respond("s", **wrong)
+    await there.sessions.respond("s", "no", request_id=last.id)
+    for _ in range(2):  # First its memory is behind the log, and then it is not.
+        with pytest.raises(AlreadyAnswered):
+            await here.sessions.respond("s", "yes", request_id=last.id)
+        await here.advance(flow, "s")
+    assert (await there.sessions.get("s")).pending[:-1] == others
+
+
+@pytest.mark.parametrize("count", [99, 100, 101, 3000])
+def test_a_summary_with_many_questions_is_small_and_whole(count):
+    pending = [InputRequest(f"q{number}", "form", "Fill it in.", data={"n": number}) for number in range(count)]
+    info = replace(sample_info("s", 1), status="waiting", pending=pending)
+    stored = stored_form.encode_info(info)
+    assert stored_form.decode_info(stored, leased=False) == info
+    assert msgspec.json.decode(stored, type=SessionInfo).pending == pending[:100]  # As the first release reads it.
+    assert len(stored) < 13_000 + 15 * count

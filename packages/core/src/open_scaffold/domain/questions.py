@@ -26,6 +26,12 @@ class InputRequest(msgspec.Struct, frozen=True, rename="camel"):
     deadline: datetime | None = None
 
 
+class Pending(list[InputRequest]):
+    """The engine's own list of a session's open questions. It never changes, so a store can encode it just once."""
+
+    packed: bytes | None = None
+
+
 class Approve(msgspec.Struct, frozen=True, tag_field="decision", tag="approve", forbid_unknown_fields=True):
     """Lets a tool run, with `arguments` laid over the model's."""
 

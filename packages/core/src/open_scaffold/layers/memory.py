@@ -53,8 +53,8 @@ class _Session:
     def timer(self) -> int | None:
         return microseconds(self.info.wake_at) if self.status == "waiting" and self.info.wake_at else None
 
-    def summary(self) -> SessionInfo:
-        return stored_form.decode_info(self.json, leased=self.lease is not None)
+    def summary(self, *, pending: bool = True) -> SessionInfo:
+        return stored_form.decode_info(self.json, leased=self.lease is not None, pending=pending)
 
     def read(self, start: int, stop: int) -> list[Event]:
         events: list[Event] = []
@@ -142,6 +142,12 @@ class InMemoryEventStore:
     async def get(self, session_id: str) -> SessionInfo:
         await checkpoint()
         return self._find(session_id).summary()
+
+    @as_result
+    async def get_without_pending(self, session_id: str) -> SessionInfo:
+        """Like `get`, but with `pending` left empty, which is quicker where thousands of questions are open."""
+        await checkpoint()
+        return self._find(session_id).summary(pending=False)
 
     @as_result
     async def list(self, query: SessionQuery) -> builtins.list[SessionInfo]:

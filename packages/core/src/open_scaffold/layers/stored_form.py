@@ -13,6 +13,7 @@ from isal import isal_zlib
 
 from open_scaffold.domain.errors import InvalidInput, StoreError, describe
 from open_scaffold.domain.events import Event, payload_type
+from open_scaffold.domain.questions import InputRequest, Pending
 from open_scaffold.domain.session import SessionInfo
 
 T = TypeVar("T")
@@ -24,6 +25,8 @@ LONG_BYTES = 8 * 1024
 """From this size on, a value's JSON is worth storing apart from its chunk."""
 
 Span = tuple[int, int]
+
+PLAIN_QUESTIONS = 100
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -110,12 +113,34 @@ def _payload_decoder(name: str) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(payload_type(name))
 
 
+class _LaterQuestions(msgspec.Struct, rename="camel"):
+    """Beside a summary's own fields: the open questions after the first `PLAIN_QUESTIONS`, as compressed JSON."""
+
+    more_pending: bytes = b""
+    more_pending_size: int = 0
+
+
 def encode_info(info: SessionInfo) -> str:
-    return encode(info).decode()
+    """A database writes a summary again at each change of its row, so thousands of questions must take little room."""
+    pending = info.pending
+    if len(pending) <= PLAIN_QUESTIONS:
+        return encode(info).decode()
+    if not isinstance(pending, Pending):
+        pending = Pending(pending)
+    if pending.packed is None:
+        later = encode(pending[PLAIN_QUESTIONS:])
+        pending.packed = encode(_LaterQuestions(compress(later), len(later)))
+    first = encode(msgspec.structs.replace(info, pending=pending[:PLAIN_QUESTIONS]))
+    return (b"%b,%b" % (first[:-1], pending.packed[1:])).decode()
 
 
-def decode_info(json: str, *, leased: bool) -> SessionInfo:
+def decode_info(json: str, *, leased: bool, pending: bool = True) -> SessionInfo:
     info = decode(json, SessionInfo)
+    if not pending:
+        info = msgspec.structs.replace(info, pending=[])
+    elif len(info.pending) == PLAIN_QUESTIONS and (later := decode(json, _LaterQuestions, "a summary")).more_pending:
+        data = decompress(later.more_pending, later.more_pending_size)
+        info.pending.extend(decode(data, list[InputRequest], "a summary's questions"))
     if info.status in ("running", "interrupted"):
         return msgspec.structs.replace(info, status="running" if leased else "interrupted")
     return info

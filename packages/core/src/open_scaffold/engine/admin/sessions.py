@@ -240,7 +240,7 @@ class Sessions:
 
     async def respond(self, id: str, answer: Any, request_id: str | None = None, by: str | None = None) -> None:
         """Answer an open question. `request_id` is needed when several are open; `by` is logged."""
-        info = await self.get(id)
+        info = await self._log.recent.summary_with(self._log.history, id, request_id) or await self.get(id)
         try:
             if info.parent is not None:  # or the answer could reach a question of its parent or a sibling
                 request_id = (await inbox.open_question(self._log, info, request_id)).id

@@ -48,7 +48,8 @@ async def open_session(resources: Resources, request: RunRequest) -> tuple[Sessi
     """The session, and the decisions that bring it up to today's code. A new one is created by its first commit."""
     if request.session_id is not None:
         try:
-            info = await resources.sessions.get(request.session_id)
+            outline = await resources.log.recent.outline(resources.log.history, request.session_id)
+            info = outline or await resources.sessions.get(request.session_id)
         except SessionNotFound:
             if request.policy.must_exist:
                 raise

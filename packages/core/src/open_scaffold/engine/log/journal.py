@@ -98,12 +98,12 @@ class Journal:
             asked = as_queue(log.store, "per").acquire_within(session_id, per) if per else log.store.acquire(session_id)
             lease = unwrap(await asked)
         try:
-            info = unwrap(await log.store.get(session_id))
+            info = await log.recent.outline(log.history, session_id) or unwrap(await log.store.get(session_id))
             loaded = await log.recent.load(log.history, info, leased=True)
         except BaseException:
             await _release(log, lease)
             raise
-        journal = cls(log, info, loaded.cursor, lease)
+        journal = cls(log, replace(info, pending=loaded.cursor.pending), loaded.cursor, lease)
         journal.cursor_snapshots, journal.state_snapshots = loaded.cursor_snapshots, loaded.state_snapshots
         journal.state, journal.typed_by, journal._mark = loaded.state, loaded.typed_by, loaded.mark
         journal.histories, journal.unchecked = loaded.histories, loaded.unchecked

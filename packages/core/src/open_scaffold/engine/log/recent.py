@@ -12,6 +12,7 @@ from typing import Any
 
 import anyio
 import attrs
+from msgspec.structs import replace
 
 from open_scaffold.domain.events import StateUpdated, WorkflowConfigured
 from open_scaffold.domain.session import ENDED, FINAL, SessionInfo
@@ -30,6 +31,7 @@ MAX_WEIGHT = 32_000_000
 _BYTES_PER_EVENT = 32
 _LONG = 200
 """A session with fewer events is read back in a few milliseconds."""
+_MANY = 100
 _MARK = "mark-1"
 
 
@@ -78,6 +80,30 @@ class RecentSessions:
                 return current
             self.forget(info.id)
         return Loaded(*await history.load(CURSOR, info), mark)
+
+    async def outline(self, history: History, session_id: object) -> SessionInfo | None:
+        """The summary without `pending`, if the session had many open questions, which its cursor holds anyway."""
+        kept = self._kept.get(session_id) if isinstance(session_id, str) else None
+        get = (
+            kept
+            and len(kept.loaded.cursor.questions) > _MANY
+            and getattr(type(history.store), "get_without_pending", None)
+        )
+        return unwrap(await get(history.store, session_id)) if get else None
+
+    async def summary_with(self, history: History, session_id: str, request_id: object) -> SessionInfo | None:
+        """That outline with one question in `pending`, if the kept cursor is current and has it open."""
+        info = await self.outline(history, session_id)
+        if not (
+            info
+            and (kept := self._kept.get(info.id))
+            and kept.loaded.cursor.length == info.length
+            and isinstance(request_id, str)
+        ):
+            return None
+        cursor = (await self.load(history, info, leased=False)).cursor
+        question = cursor.questions.find(request_id) if cursor.stopped in (None, "paused") else None
+        return replace(info, pending=[question.request]) if question else None
 
     async def keep(self, history: History, session_id: str, loaded: Loaded, appended: int) -> None:
         """For the holder of the lease, who has appended that many bytes."""

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from open_scaffold.domain.events import InputMessage, InputRequested
-from open_scaffold.domain.questions import InputRequest
+from open_scaffold.domain.questions import InputRequest, Pending
 from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.sorted_maps import Line, SortedMap
 
@@ -17,7 +17,7 @@ _NOBODY: Line[Any] = Line()
 
 
 class Questions(Sequence[InputRequested]):
-    __slots__ = ("_by_call", "_deadlines", "_line", "_numbers", "_requests")
+    __slots__ = ("_by_call", "_deadlines", "_line", "_numbers", "_pending", "_requests")
     stored_as = list[InputRequested]
 
     def __init__(
@@ -30,6 +30,7 @@ class Questions(Sequence[InputRequested]):
     ) -> None:
         self._line, self._requests, self._numbers = line, requests, numbers
         self._by_call, self._deadlines = by_call, deadlines
+        self._pending: Pending | None = None
 
     @classmethod
     def of(cls, questions: Iterable[InputRequested]) -> Questions:
@@ -85,7 +86,9 @@ class Questions(Sequence[InputRequested]):
 
     @property
     def requests(self) -> list[InputRequest]:
-        return list(self._requests.values())
+        if self._pending is None:
+            self._pending = Pending(self._requests.values())
+        return self._pending
 
     @property
     def deadline(self) -> datetime | None:

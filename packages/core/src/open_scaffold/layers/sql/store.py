@@ -152,6 +152,12 @@ class EventStoreLive:
         return await self._summaries.of(summary, leased=leased)
 
     @as_result
+    async def get_without_pending(self, session_id: str) -> SessionInfo:
+        """Like `get`, but with `pending` left empty, which is quicker where thousands of questions are open."""
+        leased, *summary = await self._columns(session_id, f"{self._database.leased}, {queries.SUMMARY}")
+        return await self._summaries.of(summary, leased=leased, pending=False)
+
+    @as_result
     async def list(self, query: SessionQuery) -> builtins.list[SessionInfo]:
         before = None if query.before is None else await self._columns(query.before, "created_at, log")
         wanted = sys.maxsize if query.limit is None else query.limit

@@ -34,18 +34,18 @@ class Summaries:
         self._rebuilt: dict[str, tuple[tuple[Any, ...], str]] = {}
         """By id, the row and the JSON made for it, so that a worker's every look does not read the log again."""
 
-    async def of(self, row: Sequence[Any], *, leased: bool) -> SessionInfo:
+    async def of(self, row: Sequence[Any], *, leased: bool, pending: bool = True) -> SessionInfo:
         """`row` holds the columns of `queries.SUMMARY`."""
         session_id, workflow, status, length, json = row
         try:
-            info = stored_form.decode_info(json, leased=leased)
+            info = stored_form.decode_info(json, leased=leased, pending=pending)
         except StoreError:
             pass
         else:
             stored_status = "running" if info.status == "interrupted" else info.status
             if (info.id, info.workflow, stored_status, info.length) == (session_id, workflow, status, length):
                 return info
-        return stored_form.decode_info(await self._rebuilt_json(session_id), leased=leased)
+        return stored_form.decode_info(await self._rebuilt_json(session_id), leased=leased, pending=pending)
 
     async def _rebuilt_json(self, session_id: str) -> str:
         columns = "log, workflow, parent, status, length, created_at, updated_at, wake_at"

@@ -37,7 +37,8 @@ async def create(new: NewSession, owner: str | None, blocks: set[str] | None = N
         Statement(
             "INSERT INTO sessions (id, workflow, parent, created_at, priority, shared, owner, epoch, claimed_epoch,"
             " status, length, updated_at, wake_at, version, info, family)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, (SELECT COALESCE(family, log) FROM sessions WHERE id = ?))"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,"
+            " (SELECT COALESCE(family, log) FROM sessions WHERE id = ?))"
             " ON CONFLICT (id) DO NOTHING RETURNING epoch",
             (*identity, shared, owner, epoch, epoch, *_summary(info), info.parent),
             guard=True,
