@@ -34,6 +34,14 @@ def test_a_docstring_that_lists_arguments_lists_exactly_those_of_its_function():
     assert checked
 
 
+def test_no_argument_is_described_in_half_a_sentence():
+    """A line that is not indented enough is dropped without a warning."""
+    for name in names_and_members():
+        for section in sections(name):
+            if section.kind is griffe.DocstringSectionKind.parameters:
+                assert [each.name for each in section.value if not each.description.endswith(".")] == [], name.title
+
+
 def test_the_index_lists_every_public_name():
     listed = set(re.findall(r"\[`([\w.]+)`\]", pages()[INDEX]))
     for module in MODULES:

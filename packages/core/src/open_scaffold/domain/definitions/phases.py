@@ -89,7 +89,7 @@ def _phase(
             phase, or None to fail the session.
         state: The state's class. It lets a type checker see into the lambdas.
         on_cancel: `on_cancel(draft)` is called after `sessions.cancel_round`, and names the next phase. Without it, or
-        if it gives None, that is `next`.
+            if it gives None, that is `next`.
     """
     works = list(run) if isinstance(run, list | tuple) else [] if run is None else [run]
     for work in works:
