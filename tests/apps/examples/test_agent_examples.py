@@ -55,7 +55,7 @@ async def test_the_chat_answers_each_message():
     assert result.status == "waiting"
 
 
-async def test_research_outlives_a_failed_researcher_and_follows_the_edited_outline():
+async def test_research_outlives_a_failed_researcher_and_follows_the_edited_outline(caplog):
     class Editor:
         def input_requested(self, request):
             return {**request.data, "sections": ["Mine"]}
@@ -69,6 +69,8 @@ async def test_research_outlives_a_failed_researcher_and_follows_the_edited_outl
     assert [review.good for review in report.reviews] == [False, True]
     assert [line for line in report.text.splitlines() if line.startswith("##")] == ["## Mine", "## Open questions"]
     assert 0 < result.usage.usd < 0.25
+    (warning,) = (each for each in caplog.records if each.name == "open_scaffold")
+    assert "would not guess" in warning.message and not warning.exc_info
 
 
 async def test_research_keeps_its_findings_when_the_supervisor_fails():

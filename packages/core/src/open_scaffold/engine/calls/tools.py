@@ -102,7 +102,9 @@ async def run_tool(session: Session, run: ToolRun, tools: Mapping[str, Tool] | N
         error = with_origin(caused(ToolError(f"Tool {run.name!r} failed: {describe(cause)}", code=code), cause))
         wake_at = retry_at(retry, attempt, cause, session.log.clock.now())
         if wake_at is None and not isinstance(cause, ToolError):  # The session goes on, so this could go unnoticed.
-            logger.warning("Session %s: %s (The model was told.)", session.id, error, exc_info=cause)
+            # A child's error is rebuilt from its log, so its traceback would show only the engine.
+            traced = None if is_subagent and isinstance(cause, ScaffoldError) else cause
+            logger.warning("Session %s: %s (The model was told.)", session.id, error, exc_info=traced)
         else:
             report(session.id, error, attempt, wake_at)
         if wake_at is not None:
