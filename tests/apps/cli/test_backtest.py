@@ -84,6 +84,7 @@ def test_a_check_runs_from_exports_and_recordings_with_no_provider_and_fails_if_
     next(Path("recordings").glob("*.json")).unlink()
     missed = scaffold(*check)
     assert missed.status == 1 and "1 trial failed in playback" in missed.err
+    assert "No recorded reply" in missed.out and "No recorded reply" not in missed.err
 
 
 @pytest.mark.parametrize(

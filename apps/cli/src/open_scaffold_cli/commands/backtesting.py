@@ -12,6 +12,7 @@ from open_scaffold_cli import targets
 from open_scaffold_cli.backtest_report import COSTS, print_plan, print_report
 from open_scaffold_cli.files import json_or_text
 from open_scaffold_cli.invoking import DONE, FAILED, command
+from open_scaffold_cli.logs import without_failures
 from open_scaffold_cli.options import Database, Json, ModeOption, Recordings, Target, pairs
 from open_scaffold_cli.output import print_json, progress, remark
 from open_scaffold_cli.stored import find_session, open_existing
@@ -71,7 +72,7 @@ async def backtest(
     has_budget = budget_usd is not None or budget_tokens is not None
     settings = targets.runtime_options([loaded], mode=mode, recordings=recordings, database=database, read_only=True)
     async with open_existing(**settings) as runtime:
-        with progress("Planning" if plan else "Backtesting") as advance:
+        with progress("Planning" if plan else "Backtesting") as advance, without_failures():
             report = await open_scaffold.backtest(
                 workflow,
                 runtime=runtime,
