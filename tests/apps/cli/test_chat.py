@@ -1,8 +1,10 @@
 """`scaffold chat`, `send` and `cancel`, and how the other commands show a chat."""
 
 import io
+import subprocess
+from pathlib import Path
 
-from tests.apps.cli.driving import FLOWS, process, terminal, wait_until
+from tests.apps.cli.driving import FLOWS, finish, process, terminal, wait_at, wait_until
 
 CHAT = "tests.support.chats"
 ENTER, CTRL_C, CTRL_D = "\r", "\x03", "\x04"
@@ -43,6 +45,38 @@ def test_piped_lines_are_messages_and_a_failed_reply_ends_nothing(scaffold, monk
     assert history(scaffold) == ["Hi", "Heard: Hi", "fail", "\x1b[2J", "Heard: \x1b[2J"]
     for shown in (ran, scaffold("show", "s"), scaffold("replay", "s", "--speed", "0")):
         assert "you \u203a Hi\n" in shown.out and "│ Heard: Hi\n" in shown.out and "listen" not in shown.out
+
+
+SLOW_TOOL = """
+from pathlib import Path
+import anyio
+from open_scaffold import agent, chat
+from tests.support.chats import runtime_options
+
+async def pay():
+    with open("pay.reached", "a") as payments:
+        payments.write("paid")
+    while not Path("pay.open").exists():
+        await anyio.sleep(0.02)
+    return "paid"
+
+desk = chat("desk", [agent("clerk", model="fake:m", tools=[pay])])
+"""
+
+
+def test_sigterm_lets_a_tool_finish_so_that_it_does_not_run_again(scaffold):
+    Path("desk.py").write_text(SLOW_TOOL)
+    with process("chat", "desk.py", "--session-id", "s", stdin=subprocess.PIPE) as chatting:
+        print("use pay", file=chatting.stdin, flush=True)
+        wait_at("pay")
+        chatting.terminate()
+        assert any("Pausing" in line for line in chatting.stdout)
+        Path("pay.open").touch()
+        left = finish(chatting)
+    assert left.status == 3 and "scaffold chat desk.py --session-id s" in left.out
+    with process("chat", "desk.py", "--session-id", "s") as chatting:
+        assert "Heard: paid" in finish(chatting).out
+    assert Path("pay.reached").read_text() == "paid"
 
 
 def test_send_cancel_and_chat_share_a_session_with_a_worker(scaffold):

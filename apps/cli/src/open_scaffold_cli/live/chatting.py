@@ -11,7 +11,16 @@ from typing import Any
 
 import anyio
 
-from open_scaffold import InvalidInput, Runtime, SessionBusy, SessionInfo, SessionNotFound, Workflow, resume
+from open_scaffold import (
+    InvalidInput,
+    Runtime,
+    ScaffoldError,
+    SessionBusy,
+    SessionInfo,
+    SessionNotFound,
+    Workflow,
+    resume,
+)
 from open_scaffold import events as ev
 from open_scaffold_cli.conversations import history_lines
 from open_scaffold_cli.invoking import DONE, WAITING, report, unwrapped
@@ -59,6 +68,7 @@ class _Chat:
         """The messages that stand on the screen as they were typed."""
         self._last_asked: str | None = None
         self._asking = anyio.CancelScope()
+        self._is_leaving = False
         view.story.is_chat = True
 
     async def info(self) -> SessionInfo | None:
@@ -106,9 +116,12 @@ class _Chat:
 
     async def _reply(self) -> bool:
         """Go on until it is the user's turn. False if the chat is to be left."""
-        async with interruptible(self._stop, signals=[signal.SIGINT]) as scope:
+        async with (
+            interruptible(self._leave, signals=[signal.SIGTERM]),
+            interruptible(self._stop, signals=[signal.SIGINT]),
+        ):
             info = await self._run()
-            while info.pending and info.status == "waiting":
+            while info.pending and info.status == "waiting" and not self._is_leaving:
                 request = info.pending[0]
                 if request.id != self._last_asked:
                     self._view.print(question_lines(request))
@@ -116,10 +129,18 @@ class _Chat:
                     return False  # The next line of a pipe would deny it unseen.
                 with anyio.CancelScope() as self._asking:
                     await ask(self._view, self._runtime, self._id, request)
-                info = await self._run()
-                if request in info.pending:
+                if self._is_leaving or request in (info := await self._run()).pending:
                     return False
-        return not scope.cancelled_caught and info.status == "waiting"
+            return info.status == "waiting" and not self._is_leaving
+        return False  # A second signal cancelled the block.
+
+    async def _leave(self) -> None:
+        """A tool that was killed in flight would run again, so the work in flight finishes first."""
+        self._is_leaving = True
+        with suppress(ScaffoldError):  # A store that fails is reported by the run.
+            await self._runtime.sessions.pause(self._id)
+        self._view.print([styled(("Pausing once the work in flight is done.", "yellow"))])
+        self._asking.cancel()
 
     async def _stop(self) -> None:
         await self._runtime.sessions.cancel_round(self._id)
