@@ -27,7 +27,8 @@ def parameters_of(where: str, fn: Callable[..., Any]) -> Iterable[inspect.Parame
         raise DefinitionError(f"{where}: {fn!r} has no signature. Wrap it in a function of your own.") from None
 
 
-def arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
+def arguments_type(where: str, name: str, fn: Callable[..., Any], *, field_defaults: bool = True) -> type:
+    """Without `field_defaults`, a pydantic `Field` gives no default, and one in the place of a default is ignored."""
     fields: list[Any] = []
     inner = inspect.unwrap(getattr(fn, "func", fn))
     annotated = inner if inspect.isroutine(inner) else type(inner).__call__
@@ -48,9 +49,9 @@ def arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
             ) from None
         default, make_default = parameter.default, None
         if _is_pydantic_field(default):
-            declared, default = typing.Annotated[declared, default], parameter.empty
+            declared, default = typing.Annotated[declared, default] if field_defaults else declared, parameter.empty
         for info in filter(_is_pydantic_field, getattr(declared, "__metadata__", ())):
-            if default is parameter.empty and not info.is_required():
+            if field_defaults and default is parameter.empty and not info.is_required():
                 default, make_default = info.default, info.default_factory
         check_storable(where, f"the annotation of {parameter.name!r}", declared)
         if default is None and declared is not Any:
@@ -68,6 +69,17 @@ def arguments_type(where: str, name: str, fn: Callable[..., Any]) -> type:
         return _record(name, tuple(fields), repr(fields))
     except TypeError:  # something in an annotation or a default has no hash
         return _record.__wrapped__(name, tuple(fields), "")
+
+
+def schema_in_format_1(where: str, name: str, fn: Callable[..., Any], arguments: type) -> dict[str, Any] | None:
+    """The schema by which recordings of format 1 know a function. It is None where it cannot differ from today's."""
+    if not any(_holds_pydantic_field(each.type) for each in dataclasses.fields(arguments)):
+        return None
+    return spec_of(name, None, fn, arguments_type(where, name, fn, field_defaults=False)).parameters
+
+
+def _holds_pydantic_field(declared: Any) -> bool:
+    return _is_pydantic_field(declared) or any(map(_holds_pydantic_field, typing.get_args(declared)))
 
 
 def _is_pydantic_field(value: object) -> bool:

@@ -18,7 +18,7 @@ from open_scaffold.domain.definitions.checks import (
     check_callback,
     check_setting,
 )
-from open_scaffold.domain.definitions.parameters import arguments_type, parameters_of, spec_of
+from open_scaffold.domain.definitions.parameters import arguments_type, parameters_of, schema_in_format_1, spec_of
 from open_scaffold.domain.definitions.retry import Retry
 from open_scaffold.domain.errors import DefinitionError, StateError, suggest
 from open_scaffold.domain.messages import ToolSpec
@@ -51,6 +51,7 @@ class Tool:
     """The names that `parse` gives, where the schema may have aliases for them."""
     child: Any = None
     """For a sub-agent, the workflow that a call runs as a child. `run` then makes the result from its final state."""
+    schema_in_format_1: dict[str, Any] | None = None
 
     @property
     def name(self) -> str:
@@ -123,7 +124,9 @@ def function_tool(
         return Tool(spec, fn, functools.partial(_fitting, spec.parameters))
     arguments = arguments_type(where, called, fn)
     parse = functools.partial(parse_as, arguments, called)
-    return Tool(spec_of(called, description, fn, arguments), fn, parse, keywords=field_names(arguments) or ())
+    spec, former = spec_of(called, description, fn, arguments), schema_in_format_1(where, called, fn, arguments)
+    former = None if former == spec.parameters else former
+    return Tool(spec, fn, parse, keywords=field_names(arguments) or (), schema_in_format_1=former)
 
 
 def checked_name(name: object) -> str:

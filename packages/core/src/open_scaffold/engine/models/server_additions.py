@@ -1,13 +1,14 @@
 """What a server of tools adds to a request, and the same request without it.
 
 Recordings of format 1 are keyed by requests that had no server's instructions, no data beside a result's text,
-and no embedded resources or audio.
+and no embedded resources or audio. Their tools' schemas also took no default from a pydantic `Field`, and nothing from
+one that was itself a parameter's default.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection
 
 from msgspec.structs import replace
 
@@ -26,16 +27,21 @@ def left_out(kind: str) -> Text:
 
 
 async def request_to_send(
-    recordings: Recordings, request: ModelRequest, tools: Iterable[Tool], occurrence: Callable[[str], Awaitable[int]]
+    recordings: Recordings, request: ModelRequest, tools: Collection[Tool], occurrence: Callable[[str], Awaitable[int]]
 ) -> ModelRequest:
     """The request with its servers' instructions, or its form in format 1 if only that has a reply to play."""
     notes = dict.fromkeys(tool.instructions for tool in tools if tool.instructions is not None)
-    if not notes:
+    former = {tool.name: tool.schema_in_format_1 for tool in tools if tool.schema_in_format_1}
+    if not notes and not former:
         return request
     whole = replace(request, system="\n\n".join(filter(None, [request.system, *notes])) or None)
     if recordings.mode == "live":
         return whole
-    bare = replace(request, messages=[_bare(each) if each.role == "tool" else each for each in request.messages])
+    bare = replace(
+        request,
+        messages=[_bare(each) if each.role == "tool" else each for each in request.messages],
+        tools=[replace(spec, parameters=former.get(spec.name, spec.parameters)) for spec in request.tools],
+    )
     if bare == whole or unwrap(await recordings.recorder.load(recordings.key_of(whole))):
         return whole
     key = recordings.key_of(bare)

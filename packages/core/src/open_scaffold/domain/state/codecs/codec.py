@@ -82,6 +82,8 @@ class Mode(NamedTuple):
     """Refuse unknown fields."""
     initialise: bool = False
     """Run a record's post-init code, for the attributes that it derives."""
+    diagnose: bool = False
+    """pydantic has refused the value, and only the `TypeMismatch` is wanted. Each model runs its validators."""
 
 
 READ_ONLY = Mode(read_only=True, strict=True)

@@ -78,7 +78,11 @@ class Entry(NamedTuple):
             if isinstance(codec, NamedEntries) and key not in codec.fields and not self.strict:
                 continue
             name = codec.encode_key(key)
-            entries[codec.decode_key(name)] = self.part(codec.codec_at(name), part, depth, name)
+            try:
+                declared = codec.codec_at(name)
+            except TypeMismatch as misfit:
+                raise misfit.under(name) from None
+            entries[codec.decode_key(name)] = self.part(declared, part, depth, name)
         codec.check_names(entries)
         if codec.cls is not dict:
             return codec.build(entries)
@@ -102,7 +106,7 @@ class Entry(NamedTuple):
         if not self.is_json and not isinstance(value, dict | list) and not any(each.validator for each in members):
             return _checked(codec, value, depth)
         readers = codec.readers(value)
-        readers += [each for each in members if each not in readers and (each.validator or not self.is_json)]
+        readers += [each for each in members if each not in readers and (_may_convert(each) or not self.is_json)]
         misfits: list[TypeMismatch] = []
         # A member that knows every field goes before one that would drop some.
         for entry in (self,) if self.strict or len(readers) < 2 else (self._replace(strict=True), self):
@@ -113,6 +117,11 @@ class Entry(NamedTuple):
                 except TypeMismatch as misfit:
                     misfits.append(misfit)
         raise codec.likeliest(misfits, value)
+
+
+def _may_convert(codec: Codec) -> bool:
+    """Whether its validator may accept a JSON type that it is not stored as."""
+    return bool(codec.validator) and (codec.reads_raw or not isinstance(codec, Record))
 
 
 def _are_sets(codec: Codec, value: Any) -> bool:

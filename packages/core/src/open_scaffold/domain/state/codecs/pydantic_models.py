@@ -154,6 +154,19 @@ class Model(Record):
             self.match(value, strict=True)  # In a recipe, a misspelt field is a slip.
         return self.validator(value, Entry(is_json=False, strict=True), depth)
 
+    def decode(self, data: Json, depth: int, mode: Mode) -> Any:
+        if not (mode.diagnose and isinstance(data, dict)):
+            return super().decode(data, depth, mode)
+        check_depth(depth)
+        values = dict(data)
+        for name, key in self.match(data, mode.strict).items():
+            try:
+                values[key] = self.codecs.get(name, ANY).decode(data[key], depth + 1, mode)
+            except TypeMismatch as misfit:
+                if name not in self.layout.ruled:  # Otherwise a validator may yet make it fit.
+                    raise (misfit.under(key) if self.key_of(name) else misfit) from misfit.__cause__
+        return self.construct(values)
+
     def construct(self, values: dict[str, Any]) -> Any:
         try:
             return self.layout.validate(values)

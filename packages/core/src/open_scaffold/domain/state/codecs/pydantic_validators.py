@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any
@@ -12,7 +12,7 @@ import pydantic
 from pyrsistent import PMap, PVector
 
 from open_scaffold.domain.errors import describe
-from open_scaffold.domain.state.codecs.codec import Codec, TypeMismatch
+from open_scaffold.domain.state.codecs.codec import Codec, Json, Mode, TypeMismatch
 from open_scaffold.domain.state.codecs.constraints import Constrained
 from open_scaffold.domain.state.codecs.entering import Entry
 from open_scaffold.domain.state.codecs.layouts import AttrsLayout, StructLayout
@@ -28,6 +28,25 @@ def misfit_of(error: Exception) -> TypeMismatch:
     first, *rest = error.errors(include_url=False)
     more = "".join(f" At /{'/'.join(map(str, other['loc']))}: {other['msg']}." for other in rest[:5])
     return TypeMismatch(f"{first['msg']}.{more}", first["loc"])
+
+
+def _place(data: Json, steps: Iterable[Any]) -> list[Any]:
+    """A path without the steps that the data lacks, such as a missing field or the name of a union's member."""
+    place = []
+    for step in steps:
+        if step in (data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()):
+            place.append(step)
+            data = data[step]
+    return place
+
+
+def _confirms(error: pydantic.ValidationError, misfit: TypeMismatch, data: Json) -> bool:
+    """Whether pydantic objects at the same place. It may have converted what is there, and refused something else."""
+    place = _place(data, misfit.path)
+    faults = [(fault["type"], _place(data, fault["loc"])) for fault in error.errors(include_url=False)]
+    if faults.count(("literal_error", place)) > 1:  # The misfit would name the tag of only one member of a union.
+        return False
+    return any(at == place for _, at in faults) or ("missing", place[:-1]) in faults
 
 
 def _is_foreign(codec: Codec) -> bool:
@@ -72,7 +91,17 @@ class Validator:
         except TypeMismatch:
             raise
         except Exception as error:
-            raise misfit_of(error) from error
+            raise (entry.lenient and self._diagnosis(error, value, entry, depth)) or misfit_of(error) from error
+
+    def _diagnosis(self, error: Exception, data: Json, entry: Entry, depth: int) -> TypeMismatch | None:
+        """What is wrong, in the words used for other types. A model is sent them, so recordings' keys rest on them."""
+        is_rewritten = isinstance(self.codec, Constrained) and self.codec.reads_raw
+        if isinstance(error, pydantic.ValidationError) and not is_rewritten:
+            try:
+                self.codec.decode(data, depth, Mode(strict=entry.strict, diagnose=True))
+            except TypeMismatch as misfit:
+                return misfit if _confirms(error, misfit, data) else None
+        return None
 
     def _is_built(self, value: Any) -> bool:
         """Given an instance, pydantic would run its model validators a second time."""
