@@ -4,7 +4,6 @@ from datetime import timedelta
 
 import pytest
 
-from open_scaffold.engine.log import snapshots
 from open_scaffold import (
     InvalidInput,
     SessionNotFound,
@@ -20,6 +19,7 @@ from open_scaffold import (
     step,
     workflow,
 )
+from open_scaffold.engine.log import snapshots
 from open_scaffold.engine.log.history import CURSOR, STATE
 from open_scaffold.services import unwrap
 from open_scaffold_testing import ManualClock

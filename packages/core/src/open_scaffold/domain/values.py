@@ -21,6 +21,8 @@ def store_value(value: Any, declared: Any, known: Known, where: str, *, is_valid
 
     A declared type needs no shape, except `{"unset": ...}` for the fields that its pydantic models were not given.
     """
+    if type(value) is str and declared is str:
+        return to_json(value, str, where=where), None
     if declared is Any:
         return pack(value, known, where=where)
     value = value if is_valid else validated(value, declared, where=where)
@@ -37,6 +39,8 @@ def store_undeclared(value: Any, known: Known, where: str) -> tuple[Any, Any]:
 
 def load_value(data: Any, shape: Any, declared: Any, known: Known, where: str) -> Any:
     """What `store_value` was given. No validator runs."""
+    if type(data) is str and declared is str and shape is None:
+        return data
     if isinstance(shape, dict) and "undeclared" in shape:
         return unpack(data, shape["undeclared"], known)
     if declared is Any:

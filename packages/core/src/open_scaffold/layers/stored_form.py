@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import msgspec
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from open_scaffold.domain.errors import InvalidInput, StoreError, describe
 from open_scaffold.domain.events import Event, payload_type
@@ -167,7 +167,8 @@ def compress(data: bytes) -> bytes:
 
 
 def deflate(data: bytes) -> bytes:
-    return isal_zlib.compress(data, 1)
+    # Setting up the default amount of working memory takes longer than compressing a step's events.
+    return igzip_lib.compress(data, 1, igzip_lib.COMP_ZLIB, igzip_lib.MEM_LEVEL_SMALL)
 
 
 def decompress(data: bytes, size: int) -> bytes:

@@ -15,6 +15,7 @@ A log's origin is the writer of its first event. Forks share it, and it keeps th
 import hashlib
 import secrets
 import uuid
+from functools import lru_cache
 
 
 def new_session() -> str:
@@ -37,6 +38,7 @@ def work(round: int, slot: int) -> str:
     return f"{round}.{slot}"
 
 
+@lru_cache(maxsize=4096)  # Each step asks six times.
 def slot_of(call_id: str) -> int:
     return int(call_id.split(".", 2)[1])
 
