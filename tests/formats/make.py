@@ -47,15 +47,23 @@ async def write_sessions(runtime):
 
 
 async def main(folder):
+    from tests.formats import make_v2  # The first release's code imports this file too, and lacks what that one uses.
+
+    # A failure is stored with its traceback, which must not say where this checkout is.
+    down_in_the_north.__code__ = down_in_the_north.__code__.replace(co_filename="tests/formats/make.py")
     folder.mkdir()
-    providers = {"sample": FunctionProvider(model)}
+    providers = {"sample": FunctionProvider(model), **make_v2.PROVIDERS}
     async with open_runtime(folder / "sessions.db", providers=providers) as runtime:
         await write_sessions(runtime)
         for info in await runtime.sessions.list(workflow="trip"):
             await runtime.sessions.export(info.id, folder / f"{'fork' if info.forked_from else info.id}.jsonl")
-    await vacuum_database(folder / "sessions.db")
+        await make_v2.write_sessions(runtime)
+        await make_v2.write_files(runtime, folder)
+    for database in folder.glob("*.db"):
+        await vacuum_database(database)
     async with open_runtime(":memory:", providers=providers, recordings=folder / "recordings") as runtime:
         await write_sessions(runtime)
+        await make_v2.write_sessions(runtime)
     shutil.rmtree(folder / "recordings/.takes", ignore_errors=True)
 
 
