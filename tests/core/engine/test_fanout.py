@@ -1,10 +1,12 @@
+import gc
 from dataclasses import dataclass
 
 import anyio
 import pytest
+from pyrsistent import pvector
 from returns.result import Failure
 
-from open_scaffold import InMemoryEventStore, StepError, StoreError, context, resume, run, step
+from open_scaffold import InMemoryEventStore, Retry, StepError, StoreError, agent, context, resume, run, step
 from tests.support.flows import collect, one_phase, payloads, scripted
 
 
@@ -160,3 +162,25 @@ async def test_parallel_still_bounds_items_of_several_works_after_a_failure_and_
         broken = False
         assert len((await resume(flow, "s", runtime=runtime)).state["out"]) == 14
     assert max(crowds) == 2
+
+
+async def down(*_):
+    raise ConnectionError("down")
+
+
+@pytest.mark.parametrize("work", [step("s", run=down), agent("a", model="fake:m", prompt="Go.", retry=Retry(1))])
+async def test_the_errors_of_failed_items_keep_no_cursors_alive(work):
+    """Each cursor has its own vector of outcomes, all of which the garbage collector walks."""
+    count, vectors = 157, []
+
+    def note(error, draft, item):
+        assert error.__cause__ is not None
+        if item == count - 1:
+            gc.collect()
+            vectors.extend(
+                each for each in gc.get_objects() if type(each) is type(pvector()) and 50 < len(each) <= count
+            )
+
+    async with scripted(down) as runtime:
+        await run(one_phase(run=work, for_each=lambda s: range(count), on_item_error=note), runtime=runtime)
+    assert 0 < len(vectors) < 20

@@ -64,6 +64,7 @@ async def run_turn(session: Session, call: AgentCall) -> Decision:
                     dict(setting("options", agent.options, *context.arguments(call)) or {}), call.model or ""
                 ),
             )
+            del context  # An error's traceback keeps this frame, and would keep that moment's cursor with it.
             if agent.compact and (count := to_sum_up(agent.compact, call, conversation, request)):
                 if shared := await made_by_another(session, call, conversation):
                     return Decision(shared)
@@ -94,6 +95,7 @@ async def _send(
     """Gives the reply, and the request's key among the recordings."""
     context, models = session.decision_context(), session.resources.models
     timeout = setting("timeout", context.work(call).timeout, *context.arguments(call))
+    del context  # As in `run_turn`.
     occurrence = partial(_occurrence, session, turn_id)
     turn = Turn(
         request=await request_to_send(models.recordings, request, tools.values(), occurrence),

@@ -32,7 +32,7 @@ from open_scaffold.engine.machine.asking import answer_value, ask
 from open_scaffold.engine.machine.chatting import take_message
 from open_scaffold.engine.machine.cursor import Outcome
 from open_scaffold.engine.machine.decisions import Decision, DecisionContext
-from open_scaffold.engine.machine.open_calls import AgentCall
+from open_scaffold.engine.machine.open_calls import AgentCall, Call
 from open_scaffold.engine.machine.outcomes import apply_tool_updates, apply_transcript
 from open_scaffold.engine.machine.starts import start_slot
 
@@ -138,15 +138,23 @@ def _apply_outcome(context: DecisionContext, phase: Phase[Any], outcome: Outcome
     try:
         if decision := _tool_updates(context, outcome):
             return decision
-        if outcome.error is not None:
-            raise _error_of(context, outcome)
-        state, patches = _change(context, f"the update of {call.name!r}", partial(apply, context, outcome))
+        if outcome.error is None:
+            state, patches = _change(context, f"the update of {call.name!r}", partial(apply, context, outcome))
     except ScaffoldError as error:
-        if phase.on_item_error is None:
-            raise
-        handler = partial(phase.on_item_error, error)
-        state, patches = _change(context, "on_item_error", lambda draft: handler(draft, *context.item(call)))
+        state, patches = _handle_item_error(context, phase, call, error)
+    else:
+        if outcome.error is not None:  # Raising it would have its traceback keep this cursor until the round ends.
+            state, patches = _handle_item_error(context, phase, call, _error_of(context, outcome))
     return Decision(ev.StateUpdated(patches=patches, call=call.id), state, outcome.event_id)
+
+
+def _handle_item_error(
+    context: DecisionContext, phase: Phase[Any], call: Call, error: ScaffoldError
+) -> tuple[Any, list[dict[str, Any]]]:
+    if phase.on_item_error is None:
+        raise error
+    handler = partial(phase.on_item_error, error)
+    return _change(context, "on_item_error", lambda draft: handler(draft, *context.item(call)))
 
 
 def _tool_updates(context: DecisionContext, outcome: Outcome) -> Decision | None:
