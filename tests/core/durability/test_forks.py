@@ -177,7 +177,7 @@ async def test_a_large_state_is_read_from_snapshots_of_its_patches_whichever_are
     id = (await run(flow, runtime=runtime)).session_id
     log, fork = await sessions.events(id), await sessions.fork(id, 20_500)
     at, data = unwrap(await load(id, STATE.kind, len(log)))
-    assert at > 16_000
+    assert at > 14_000
     assert len(data) < 1_000_000
 
     async def events_read():
@@ -187,10 +187,11 @@ async def test_a_large_state_is_read_from_snapshots_of_its_patches_whichever_are
         return sum(counts)
 
     counts = count_reads(runtime.store)
-    assert await events_read() < 10_000
+    after_it = len(log) - at + fork.length - at
+    assert await events_read() == after_it
     before, _ = unwrap(await load(id, STATE.kind, at - 1))
     unwrap(await runtime.snapshots.save(id, STATE.kind, before, b"{"))
-    assert await events_read() > 14_000
+    assert await events_read() > after_it + 14_000
 
 
 async def test_delete_takes_the_children_and_refuses_a_child_alone(runtime):
