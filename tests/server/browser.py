@@ -20,7 +20,9 @@ GECKODRIVER = CACHE / "geckodriver"
 
 @contextmanager
 def chromium():
-    on_path = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    # The headless shell opens a page in half the time, as it has no window to set up.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+    on_path = filter(None, map(shutil.which, names))
     if not (path := os.environ.get("SCAFFOLD_CHROMIUM") or next(on_path, None)):
         missing("Chromium is missing: install it, or name it in SCAFFOLD_CHROMIUM")
     with sync_playwright() as playwright:
