@@ -79,7 +79,8 @@ class RecentSessions:
             if kept and kept.loaded.mark == mark and (current := await _caught_up(history, info, kept.loaded)):
                 return current
             self.forget(info.id)
-        return Loaded(*await history.load(CURSOR, info), mark)
+        cursor, schedule = await history.load(CURSOR, info)
+        return Loaded(cursor, schedule.after_reading(info.length), mark)
 
     async def outline(self, history: History, session_id: object) -> SessionInfo | None:
         """The summary without `pending`, if the session had many open questions, which its cursor holds anyway."""

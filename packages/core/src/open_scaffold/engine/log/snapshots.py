@@ -30,6 +30,7 @@ SHORTEST_GAP = 2_000
 _LONG_GAP = 65_536
 _LOG_BYTES_PER_EVENT = 2_048
 _EVENTS_PER_FORK = 128
+_REREADS = 3
 _BYTES_PER_EVENT = 128
 """The disk that a whole snapshot may take, for each event that it spares."""
 _KEPT_BYTES_PER_EVENT = 32
@@ -86,6 +87,10 @@ class SnapshotSchedule:
     def further_behind(self, size: int, forks: int = 0) -> SnapshotSchedule:
         """For a journal whose own count of effort leaves out these bytes of the log, and these forks."""
         return attrs.evolve(self, saved_at=self.saved_at - effort_of(0, size, forks), forks=self.forks + forks)
+
+    def after_reading(self, position: int) -> SnapshotSchedule:
+        """A cursor that had to be read back will probably have to be again, which makes a snapshot worth more."""
+        return attrs.evolve(self, saved_at=self.saved_at - _REREADS * (position - self.position))
 
     def affords(self, effort: int, size: int) -> bool:
         """Whether a whole snapshot of that size spares enough reading to be worth its disk."""

@@ -47,7 +47,8 @@ def _given(agent: Agent[Any], arguments: tuple[Any, ...], input: Any) -> tuple[l
         given = input_as_prompt(input) if given is None else [*as_messages(given), *as_messages(input_as_prompt(input))]
     elif agent.prompt is None:
         raise DefinitionError("it has no prompt, and was given no input. Give it one or the other.")
-    system = to_json(setting("system", agent.system, *arguments), str | None, where="the system prompt")
+    system = setting("system", agent.system, *arguments)
+    system = None if system is None else to_json(system, str, where="the system prompt")
     given = callback("prompt", list, given) if isinstance(given, Iterator | tuple | PVector) else given
     return given if isinstance(given, list) else as_messages(given), system
 
