@@ -116,6 +116,7 @@ async def _advance(session: Session, call: ChildCall, subflow: Subflow[Any]) -> 
         budget=await raised_budget(session) if child.budget else None,
         policy=RunPolicy(
             waits_for_timers=False,
+            copies_state=False,
             draining=lambda: session.winding_down,
             committed=link.hear,
             parent=session,
