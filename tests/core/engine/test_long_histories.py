@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from open_scaffold import AgentError, Message, agent, append, chat, open_runtime, phase, run, verify, workflow
 from open_scaffold.domain.edits import apply_edits, edits_between
-from open_scaffold.domain.messages import Image, ModelRequest, Prompt, ToolCall
+from open_scaffold.domain.messages import Image, ModelRequest, Prompt, Text, ToolCall
 from open_scaffold.domain.prompt_text import PromptText, json_text, text_after
 from open_scaffold.domain.state import freeze
 from open_scaffold.engine.machine.histories import DecodedMessages, GivenMessages, RunningHash
@@ -174,6 +174,42 @@ async def test_an_edit_to_an_equal_value_of_another_type_is_sent():
     async with model.runtime() as runtime:
         await run(talking({"messages": [first]}, 15, prompt=messages_of, transcript=transcript), runtime=runtime)
     assert [type(request.messages[0].provider_data["seen"]) for request in model.requests] == [int] * 12 + [bool] * 2
+
+
+async def test_what_a_provider_changes_in_a_message_does_not_reach_later_turns():
+    parts = []
+
+    async def reply(request):
+        request.messages[0].content.append(Text("Be brief."))
+        parts.append(len(request.messages[0].content))
+        return "Yes."
+
+    first = Message("user", [Text("Go")])
+    async with open_runtime(":memory:", providers={"fake": FunctionProvider(reply)}) as runtime:
+        await run(talking(Typed([first]), 14, prompt=messages_of), runtime=runtime)
+    assert parts == [2] * 13
+
+
+@dataclass
+class Said:
+    role: str
+    content: str = field(compare=False)
+
+
+@dataclass
+class OwnMessages:
+    messages: list[Said]
+
+
+async def test_an_edit_to_a_message_that_still_compares_equal_is_sent():
+    def transcript(messages, draft):
+        draft.messages += [Said(**message) for message in messages]
+        draft.messages[0].content = str(len(draft.messages))
+
+    model, state = Model(), OwnMessages([Said("user", "1")])
+    async with model.runtime() as runtime:
+        await run(talking(state, 14, prompt=messages_of, transcript=transcript), runtime=runtime)
+    assert [request.messages[0].content for request in model.requests] == [*map(str, range(1, 14))]
 
 
 async def test_system_messages_and_ignored_text_keep_their_keys_in_a_long_history():

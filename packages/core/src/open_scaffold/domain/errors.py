@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -91,7 +92,7 @@ class ScaffoldError(Exception):
             code=data.get("code"),
             retryable=data.get("retryable"),
             session_id=data.get("sessionId"),
-            details=data.get("details"),
+            details=copy.deepcopy(data.get("details")),  # Whoever catches it may change them.
         )
         error.category = data.get("category", kind.category)
         error.origin = data.get("origin")

@@ -28,11 +28,19 @@ class Paging(Protocol):
     def bytes_appended(self, lease: Lease) -> int: ...
 
 
+def has_quicker(store: EventStore, method: str, usual: str) -> bool:
+    """Whether that optional method may stand in for the usual one, which a subclass may have overridden alone."""
+    for cls in type(store).__mro__:
+        if method in vars(cls) or usual in vars(cls):
+            return vars(cls).get(method) is not None
+    return False
+
+
 async def read_page(
     store: EventStore, session_id: str, start: int, stop: int, names: Collection[str] | None = None
 ) -> Page:
     """The page may end before `stop`. `names` only spares work: events of other names may come too."""
-    if hasattr(type(store), "read_page"):
+    if has_quicker(store, "read_page", "read"):
         return Page(*unwrap(await cast(Paging, store).read_page(session_id, start, stop, names)))
     events = unwrap(await store.read(session_id, start, stop))
     return Page(events, start + len(events), 0)

@@ -23,6 +23,7 @@ from open_scaffold.domain.state import to_json
 from open_scaffold.domain.usage import Usage
 from open_scaffold.engine.containment import contained
 from open_scaffold.engine.live.session import Session
+from open_scaffold.engine.log.following import for_a_reader
 from open_scaffold.engine.machine.asking import was_refused
 from open_scaffold.engine.machine.cursor import Cursor, Outcome
 from open_scaffold.engine.machine.decisions import DecisionContext
@@ -101,7 +102,8 @@ class Observation:
 
     def _note(self, event: ev.Event, before: Cursor) -> None:
         """Called as each event is emitted, while the typed state and output that belong to it are at hand."""
-        self._hold(event.position, "event", event)
+        if "event" in self._methods:
+            self._hold(event.position, "event", for_a_reader(event))
         for method, arguments in self._notices(event.payload, self._session, before):
             self._hold(event.position, method, *arguments)
 

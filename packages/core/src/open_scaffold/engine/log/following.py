@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Self
+
+from msgspec.structs import astuple, replace
 
 from open_scaffold.concurrency.loop import running_loop
 from open_scaffold.concurrency.tasks import Wakeup
@@ -20,6 +23,14 @@ from open_scaffold.services.store import EventStore
 _BUFFERED = 1_000
 """The most events that a follower holds, however slowly it is read."""
 _ENDINGS = (ev.WorkflowCompleted, ev.WorkflowFailed, ev.WorkflowAborted)
+
+
+def for_a_reader(event: ev.Event) -> ev.Event:
+    """The cursor keeps parts of a new event, such as an output or a question. A reader may edit it, so gets a copy."""
+    payload = event.payload
+    has_containers = any(part and isinstance(part, list | dict) for part in astuple(payload))
+    is_shared = has_containers and type(payload) is not ev.StateUpdated
+    return replace(event, payload=copy.deepcopy(payload)) if is_shared else event
 
 
 class Follower:
@@ -94,7 +105,7 @@ class Follower:
     def _on_bus(self, session_id: str, events: Sequence[ev.Event]) -> None:
         fits = len(self._events) + len(events) <= _BUFFERED
         if events and events[0].position == self._next and fits and not self._reading:
-            self._events.extend(events)
+            self._events.extend(map(for_a_reader, events))
             self._next += len(events)
             self._behind |= isinstance(events[-1].payload, _ENDINGS)
         else:

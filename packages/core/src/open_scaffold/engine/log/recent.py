@@ -8,7 +8,7 @@ ids of events, even of edited ones, so that takes a mark: random bytes among the
 from __future__ import annotations
 
 import secrets
-from typing import Any
+from typing import Any, cast
 
 import anyio
 import attrs
@@ -23,6 +23,7 @@ from open_scaffold.engine.machine import ids
 from open_scaffold.engine.machine.cursor import Cursor
 from open_scaffold.engine.machine.fold import fold
 from open_scaffold.engine.machine.histories import KnownHistories
+from open_scaffold.services.paging import has_quicker
 from open_scaffold.services.results import unwrap
 
 MAX_SESSIONS = 128
@@ -85,12 +86,10 @@ class RecentSessions:
     async def outline(self, history: History, session_id: object) -> SessionInfo | None:
         """The summary without `pending`, if the session had many open questions, which its cursor holds anyway."""
         kept = self._kept.get(session_id) if isinstance(session_id, str) else None
-        get = (
-            kept
-            and len(kept.loaded.cursor.questions) > _MANY
-            and getattr(type(history.store), "get_without_pending", None)
-        )
-        return unwrap(await get(history.store, session_id)) if get else None
+        store: Any = history.store
+        if kept and len(kept.loaded.cursor.questions) > _MANY and has_quicker(store, "get_without_pending", "get"):
+            return cast(SessionInfo, unwrap(await store.get_without_pending(session_id)))
+        return None
 
     async def summary_with(self, history: History, session_id: str, request_id: object) -> SessionInfo | None:
         """That outline with one question in `pending`, if the kept cursor is current and has it open."""

@@ -12,6 +12,7 @@ So none of this needs to be told of a fork, an edit or a deploy, and losing it c
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Iterable
 from itertools import compress, count
@@ -108,7 +109,8 @@ class GivenMessages:
         kept = len(self.texts)
         self._writable = [place for place in places if not is_read_only(given[place])]
         for place, (message, text) in zip(places, encoded, strict=True):
-            if _has_free_form(message):
+            # A class of the user's own may leave its content out of `==`.
+            if _has_free_form(message) or not (type(given[place]) is Message or isinstance(given[place], dict)):
                 self._seen.doubtful.add(place)
             if self.texts[place : place + 1] != [text]:
                 self.texts[place : place + 1], kept = [text], min(kept, place)
@@ -122,19 +124,28 @@ def _encoded(given: list[Any]) -> list[tuple[Message, str]]:
         return [(message, json_text(message)) for message in as_messages(plain(given, "the prompt"))]
 
 
+def _unshared(message: Message) -> Message:
+    return message if isinstance(message.content, str) and not _has_free_form(message) else copy.deepcopy(message)
+
+
 class DecodedMessages:
     """From the cursor's texts to messages."""
 
     def __init__(self) -> None:
         self._seen = _Seen()
         self._messages: list[Message] = []
+        self._as_decoded: list[Message] = []
+        """A provider can change the lists and dicts in a message that it is given. These copies show if one has."""
         self._system_places: list[int] = []
 
     def of(self, prompt: PromptText) -> tuple[list[Message], list[Message]]:
         """New lists of the messages that have the role `system`, and of the others."""
+        if self._messages != self._as_decoded:
+            self._seen = _Seen()
         changed = self._seen.replace(prompt.messages)
         kept = changed[0] if changed else len(prompt.messages)
         self._messages[kept:] = added = decode_after(kept, prompt.messages).messages
+        self._as_decoded[kept:] = map(_unshared, added)
         self._system_places = [place for place in self._system_places if place < kept]
         self._system_places += (place for place, each in enumerate(added, kept) if each.role == "system")
         others = self._messages.copy()
