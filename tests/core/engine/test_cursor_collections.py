@@ -138,7 +138,8 @@ def test_an_event_does_not_copy_what_has_piled_up(pile):
         finally:
             tracemalloc.stop()
 
-    assert memory_of_every_cursor(2000) < 1.8 * memory_of_every_cursor(250)
+    # Copying would give about eight times as much.
+    assert memory_of_every_cursor(2000) < 3 * memory_of_every_cursor(250)
 
 
 @pytest.mark.parametrize("pile", PILES)

@@ -43,7 +43,9 @@ export function usePlace() {
     setHash(link);
     // Browsers refuse more than a few changes of address a second.
     clearTimeout(timer.current);
-    timer.current = setTimeout(() => history.replaceState(null, "", link), 150);
+    // A link that has just been followed changes the address before `hashchange` says so, and must not be undone.
+    const before = location.hash;
+    timer.current = setTimeout(() => location.hash === before && history.replaceState(null, "", link), 150);
   }
   const [path, query] = hash.replace(/^#\/?/, "").split("?");
   const [page, ...ids] = path.split("/").map(decoded);
