@@ -32,7 +32,7 @@ class ClockAhead:
         return datetime.now(UTC) + self.ahead
 
     async def sleep_until(self, time):
-        await anyio.sleep((time - self.now()).total_seconds())
+        await anyio.sleep(max(0, (time - self.now()).total_seconds()))
 
 
 def asks(name, question):
