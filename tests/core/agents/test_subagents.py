@@ -197,7 +197,7 @@ async def test_a_retry_of_a_sub_agent_goes_on_from_where_it_failed():
 
     async def flaky(state):
         ran.append("flaky")
-        if len(ran) < 3:
+        if ran.count("flaky") < 2:
             raise ProviderError("NETWORK")
 
     child = one_phase(name="child", run=[collect(lambda state: ran.append("sound"), "sound"), collect(flaky)])
