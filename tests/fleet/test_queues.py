@@ -3,7 +3,6 @@
 import random
 import sys
 from collections import Counter
-from contextlib import ExitStack
 from datetime import datetime, timedelta
 
 import pytest
@@ -20,10 +19,10 @@ from open_scaffold import (
     resume,
 )
 from open_scaffold.services import EventStore, unwrap
-from open_scaffold_testing import ManualClock
 from tests.core.durability.parts import reaches
 from tests.core.layers.addresses import fresh_address
 from tests.fleet.parts import open_fleet
+from tests.fleet.stores import STORES, runtime_on
 from tests.fleet.tenants import LIMIT
 
 
@@ -32,15 +31,10 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.fixture(params=["memory", "file", "postgres", "libsql+file", "http"])
+@pytest.fixture(params=STORES)
 async def runtime(request, tmp_path):
-    with ExitStack() as stack:
-        if request.param == "memory":
-            where = {"store": InMemoryEventStore()}
-        else:
-            where = {"database": stack.enter_context(fresh_address(request.param, tmp_path))}
-        async with open_runtime(clock=ManualClock(), **where) as opened:
-            yield opened
+    async with runtime_on(request.param, tmp_path) as opened:
+        yield opened
 
 
 def noting(order):

@@ -1,6 +1,5 @@
 """An old worker beside the sessions of a newer version, on every store."""
 
-from contextlib import ExitStack
 from datetime import timedelta
 
 import pytest
@@ -15,6 +14,7 @@ from open_scaffold.services.queue import Versions
 from open_scaffold_testing import ManualClock
 from tests.core.durability.parts import reaches
 from tests.core.layers.addresses import fresh_address
+from tests.fleet.stores import STORES, runtime_on
 
 REASONS = ["queued", "timer", "letter", "interrupted"]
 
@@ -24,15 +24,10 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.fixture(params=["memory", "file", "postgres", "libsql+file", "http"])
+@pytest.fixture(params=STORES)
 async def runtime(request, tmp_path):
-    with ExitStack() as stack:
-        if request.param == "memory":
-            where = {"store": InMemoryEventStore()}
-        else:
-            where = {"database": stack.enter_context(fresh_address(request.param, tmp_path))}
-        async with open_runtime(clock=ManualClock(), **where) as opened:
-            yield opened
+    async with runtime_on(request.param, tmp_path) as opened:
+        yield opened
 
 
 def flow(version):

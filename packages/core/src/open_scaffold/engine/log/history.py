@@ -65,16 +65,14 @@ class History:
     store: EventStore
     snapshots: StateSnapshotStore
 
-    async def pages(
-        self, session_id: str, start: int, stop: int, names: Collection[str] | None = None
-    ) -> AsyncIterator[list[Event]]:
-        """Use it to the end, or under `contextlib.aclosing`. With `names`, other events may be left out."""
-        while page := await self.page(session_id, start, stop, names):
+    async def pages(self, session_id: str, start: int, stop: int) -> AsyncIterator[list[Event]]:
+        """Use it to the end, or under `contextlib.aclosing`."""
+        while page := await self.page(session_id, start, stop):
             start = page.stop
             yield page.events
 
     async def page(self, session_id: str, start: int, stop: int, names: Collection[str] | None = None) -> Page | None:
-        """The next few events, or None at the end."""
+        """The next few events, or None at the end. With `names`, other events may be left out."""
         if start >= stop:
             return None
         page = await read_page(self.store, session_id, start, min(start + PAGE, stop), names)
